@@ -5,13 +5,14 @@
 
 use std::iter::FusedIterator;
 
+use crate::error::OrPanic;
 use crate::ir::Op;
 use crate::promote::DType;
 use crate::random::Prng;
 use crate::tensor::Tree;
 use crate::tensor::args::{self, Int};
 use crate::tensor::tree::{Leaf, leaves, rebuild, values};
-use crate::trace::{Value, bind};
+use crate::trace::{Value, bind, place};
 
 /// One epoch: every example once, in a fresh random order, `size` at a time.
 ///
@@ -31,7 +32,9 @@ use crate::trace::{Value, bind};
 #[track_caller]
 pub fn batches<T: Tree>(data: &T, size: impl Int, rng: &mut Prng) -> Batches<T> {
     let batches = Batches::new("batches", data, size);
-    Batches { order: Some(rng.permutation(batches.examples).value.cast(DType::I64)), ..batches }
+    let place = place::common(&values(data)).or_panic("batches");
+    let order = rng.permutation(batches.examples).value.at(place).cast(DType::I64);
+    Batches { order: Some(order), ..batches }
 }
 
 /// [`batches`] without the shuffle, as for evaluation.

@@ -2,27 +2,29 @@
 //!
 //! | Variable | In code | Meaning |
 //! |---|---|---|
+//! | `GRADIX_DEVICE` | [`set_device`], [`with_device`] | Where new tensors go: `cpu`, `cuda`, `cuda:1` and so on; by default `cpu`, or the first device of `GRADIX_PLUGIN` |
 //! | `GRADIX_PLUGIN` | [`set_plugin`] | A PJRT plugin to use instead of the installed one |
 //! | `GRADIX_HOME` | [`set_home`] | The folder for plugins and compiled programs; by default `gradix` in the user's cache folder |
 //! | `GRADIX_OFFLINE` | [`set_offline`] | `1` never downloads |
-//! | `GRADIX_EAGER` | [`set_eager`], [`with_eager`] | `host` or `xla` runs every eager CPU op that way |
+//! | `GRADIX_EAGER` | [`set_eager`], [`with_eager`] | `host` or `xla` runs every eager op on `cpu:0` that way |
 //! | `GRADIX_KERNELS` | [`set_kernels`], [`with_kernels`] | `0` keeps gradix's own CPU kernels out of compiled programs, and `1` lets them in; by default `1` unless debug assertions are on |
 //! | `GRADIX_DEBUG_NANS` | [`set_debug_nans`], [`with_debug_nans`] | `1` runs `jit` closures eagerly, and panics at the first op that makes a NaN |
 //! | `GRADIX_CACHE_MIB` | [`set_cache_mib`] | The memory that compiled programs may hold, in MiB; by default 1024 |
 //! | `GRADIX_DISK_CACHE` | [`set_disk_cache`] | `0` keeps no compiled programs on disk, and loads none |
 //! | `GRADIX_DISK_CACHE_MIB` | [`set_disk_cache_mib`] | The disk space that compiled programs may take, in MiB; by default 1024 |
 //!
-//! An empty variable counts as unset. The plugin is loaded once, so the first three do not change
-//! it after it has been.
+//! An empty variable counts as unset. A plugin is loaded once, and no setting changes it after
+//! that. [`try_init`] checks them all at the start of a program.
 
 use std::cell::Cell;
 use std::ffi::OsString;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU8, AtomicU32, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
 use std::thread::LocalKey;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::xla::{self, Device};
 
 /// One variable, and the value that code gave in its place.
 struct Setting {
@@ -30,6 +32,7 @@ struct Setting {
     given: RwLock<Option<OsString>>,
 }
 
+static DEVICE: Setting = Setting::new("GRADIX_DEVICE");
 static PLUGIN: Setting = Setting::new("GRADIX_PLUGIN");
 static HOME: Setting = Setting::new("GRADIX_HOME");
 static OFFLINE: Setting = Setting::new("GRADIX_OFFLINE");
@@ -79,6 +82,73 @@ impl Setting {
             Error::new(ErrorKind::Setting, message)
         })
     }
+}
+
+/// Checks every setting, and starts XLA on the default device, which it gives.
+///
+/// No program has to call it. One that does gets an error, in place of a later panic, for a
+/// `GRADIX_` variable that means nothing and for a plugin, a driver or a device that is missing.
+/// It installs the CPU's plugin if that is the one needed.
+///
+/// ```
+/// # use gradix::prelude::*;
+/// let device = gradix::settings::try_init()?;
+/// assert_eq!(Tensor::<f32>::ones([2]).device(), device);
+/// # Ok::<(), gradix::Error>(())
+/// ```
+pub fn try_init() -> Result<Device> {
+    _ = (offline()?, eager()?, kernels()?, debug_nans()?);
+    _ = (cache_bytes()?, disk_cache()?, disk_cache_bytes()?);
+    device().and_then(|device| device.start().map(|()| device))
+}
+
+/// The process's default device, or `u32::MAX` while the variable is unread. Every constructor asks.
+static DEFAULT_DEVICE: AtomicU32 = AtomicU32::new(u32::MAX);
+
+/// Puts new tensors on `device`, for the whole process. Those that exist stay where they are.
+pub fn set_device(device: Device) {
+    DEFAULT_DEVICE.store(device.to_bits(), Relaxed);
+}
+
+/// Runs `f` with the tensors that this thread makes or loads on `device`.
+///
+/// ```
+/// # use gradix::{Device, prelude::*, settings::with_device};
+/// let second: Device = "cpu:1".parse()?;
+/// assert_eq!(with_device(second, || Tensor::<f32>::ones([2])).device(), second);
+/// # Ok::<(), gradix::Error>(())
+/// ```
+pub fn with_device<R>(device: Device, f: impl FnOnce() -> R) -> R {
+    scoped(&SCOPED_DEVICE, device, f)
+}
+
+/// The default device, on which this thread's new tensors go.
+///
+/// ```
+/// # use gradix::prelude::*;
+/// assert_eq!(gradix::settings::device()?, Tensor::new([1]).device());
+/// # Ok::<(), gradix::Error>(())
+/// ```
+#[inline]
+pub fn device() -> Result<Device> {
+    match (SCOPED_DEVICE.get(), DEFAULT_DEVICE.load(Relaxed)) {
+        (Some(device), _) => Ok(device),
+        (None, u32::MAX) => read_device(),
+        (None, bits) => Ok(Device::from_bits(bits)),
+    }
+}
+
+#[cold]
+fn read_device() -> Result<Device> {
+    let device = match DEVICE.get() {
+        None => xla::first_device(),
+        Some(name) => name.to_string_lossy().parse().map_err(|error: Error| {
+            Error::new(error.kind(), format!("{} is {name:?}: {error}", DEVICE.variable))
+        })?,
+    };
+    // Loading a plugin takes time, in which another thread may have made its choice.
+    let chosen = DEFAULT_DEVICE.compare_exchange(u32::MAX, device.to_bits(), Relaxed, Relaxed);
+    Ok(chosen.map_or_else(Device::from_bits, |_| device))
 }
 
 /// Uses the PJRT plugin at `path` instead of the installed one.
@@ -158,7 +228,7 @@ pub(crate) fn disk_cache_bytes() -> Result<usize> {
     Ok(DISK_CACHE_MIB.bytes()?.unwrap_or(1024 << 20))
 }
 
-/// How eager ops on the CPU run. `jit` is XLA whatever this says.
+/// How eager ops on `cpu:0` run. `jit`, and every other device, is XLA whatever this says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Eager {
@@ -178,6 +248,7 @@ const TIERS: [(&str, Eager); 3] =
 static TIER: AtomicU8 = AtomicU8::new(u8::MAX);
 
 thread_local! {
+    static SCOPED_DEVICE: Cell<Option<Device>> = const { Cell::new(None) };
     static SCOPED_TIER: Cell<Option<Eager>> = const { Cell::new(None) };
     static SCOPED_DEBUG_NANS: Cell<Option<bool>> = const { Cell::new(None) };
     static SCOPED_KERNELS: Cell<Option<bool>> = const { Cell::new(None) };

@@ -13,6 +13,8 @@
 //! assert_eq!(average.weight, 0.25 * &model.weight);
 //! ```
 
+use crate::Device;
+use crate::error::{OrPanic, Result};
 use crate::ir::{Reduce, Shape, Span};
 use crate::promote::Float;
 use crate::tensor::tree::{Leaf, leaves, rebuild, values};
@@ -90,6 +92,41 @@ pub fn zip<T: Tree>(a: &T, b: &T, mut f: impl FnMut(&AnyTensor, &AnyTensor) -> A
     check_alike("zip", a, b);
     let pairs = parameters(a).into_iter().zip(parameters(b));
     with_parameters(a, pairs.map(|((_, a), (_, b))| f(&a, &b).value).collect())
+}
+
+/// The tree with every tensor on `device`, as by [`Tensor::to`]: parameters, statistics, generators
+/// and an optimizer's state alike.
+///
+/// ```
+/// # use gradix::{Device, nn, prelude::*, tree};
+/// let second: Device = "cpu:1".parse()?;
+/// let model = tree::to(&nn::Linear::new(3, 2, &mut Prng::new(0)), &second);
+/// assert_eq!(model.weight.device(), second);
+/// # Ok::<(), gradix::Error>(())
+/// ```
+#[track_caller]
+pub fn to<T: Tree>(tree: &T, device: &Device) -> T {
+    rebuild(tree, transfer("to", values(tree), *device).or_panic("to"))
+}
+
+/// [`to`], with an error for a device that is missing, full or has failed.
+///
+/// ```
+/// # use gradix::{prelude::*, tree};
+/// assert!(tree::try_to(&[Tensor::new([1])], &"cpu:999".parse()?).is_err());
+/// # Ok::<(), gradix::Error>(())
+/// ```
+#[track_caller]
+pub fn try_to<T: Tree>(tree: &T, device: &Device) -> Result<T> {
+    Ok(rebuild(tree, transfer("try_to", values(tree), *device)?))
+}
+
+#[track_caller]
+fn transfer(name: &str, mut values: Vec<Value>, device: Device) -> Result<Vec<Value>> {
+    for value in &mut values {
+        *value = value.transfer(name, device)?;
+    }
+    Ok(values)
 }
 
 /// Every tensor of `on_true` if the scalar `condition` holds, and otherwise of `on_false`. The host

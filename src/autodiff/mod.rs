@@ -32,7 +32,7 @@ fn add(total: Option<Value>, delta: Option<Value>) -> Option<Value> {
 }
 
 fn or_zeros(delta: Option<Value>, like: &Value) -> Value {
-    delta.unwrap_or_else(|| Value::zeros(like.ty()))
+    delta.unwrap_or_else(|| like.zeros_like())
 }
 
 /// Each delta, with zeros like its value where it is absent.

@@ -50,6 +50,9 @@ fn no_derivative(record: &Record) -> String {
 
 /// Runs a rule as one composite op.
 fn fused(record: &Record, rule: impl FnOnce() -> Value) -> Value {
+    if let Op::Reshape(_) = record.op {
+        return rule(); // It is one op, and may be a move, whose two ends are on different devices.
+    }
     let sizes = record.operands.iter().take(2).chain(&record.results);
     fuse("a derivative", &sizes.collect::<smallvec::SmallVec<[_; 3]>>(), rule)
 }

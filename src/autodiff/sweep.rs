@@ -1,4 +1,5 @@
-//! The two passes over a tape. They do the adding and the skipping, so that rules need not.
+//! The two passes over a tape. They do the adding and the skipping, so that rules need not, and put
+//! each derivative on the device of its value.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -23,6 +24,7 @@ impl<'t> Found<'t> {
     fn add(&mut self, values: &[Value], deltas: Deltas) {
         for (value, delta) in values.iter().zip(deltas) {
             let Some(slot) = self.tape.slot(value) else { continue };
+            let delta = delta.map(|delta| delta.at(value.place()));
             let earlier = self.deltas.remove(&slot);
             let terms = nan::is_on().then(|| [earlier.clone(), delta.clone()]);
             let total = add(earlier, delta);

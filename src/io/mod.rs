@@ -109,7 +109,7 @@ fn load_all(path: &Path) -> Result<BTreeMap<String, AnyTensor>> {
     let dtypes = entries.iter().map(|entry| Ok(entry.ty()?.dtype)).collect::<Result<Vec<_>>>()?;
     let mut tensors = BTreeMap::new();
     for (entry, dtype) in entries.into_iter().zip(dtypes) {
-        let tensor = AnyTensor::wrap(source.read(&entry, dtype)?);
+        let tensor = AnyTensor::wrap(source.read(&entry, dtype)?.created()?);
         tensors.insert(entry.name, tensor);
     }
     Ok(tensors)
@@ -136,7 +136,7 @@ pub fn load_tensor<T: Element>(path: impl AsRef<Path>) -> Result<Tensor<T>> {
             let fix = format!("load it as {} and `cast` it", ty.dtype);
             return Err(misfit(format!("it holds {ty}, not {wanted}; {fix}")));
         }
-        source.read(entry, wanted).map(Tensor::wrap)
+        source.read(entry, wanted)?.created().map(Tensor::wrap)
     };
     Source::open(path.as_ref()).and_then(read).map_err(failed("load", path.as_ref()))
 }

@@ -62,7 +62,7 @@ pub struct Skipped {
     pub extra: Vec<String>,
 }
 
-/// Replaces each tensor of `tree` by the one that the file has under its path.
+/// Replaces each tensor of `tree` by the one that the file has under its path, on the same device.
 ///
 /// The file must have the same paths, shapes and element types as the tree. If it does not, the error
 /// lists every difference. After any error the tree is unchanged.
@@ -118,7 +118,7 @@ fn read(path: &Path, leaves: Vec<Leaf>, options: &RestoreOptions) -> Result<(Vec
     let mut values = Vec::new();
     for (entry, leaf) in pairs {
         if let Some(entry) = entry {
-            values.push(source.read(&entry, leaf.value.dtype())?);
+            values.push(source.read(&entry, leaf.value.dtype())?.try_at(leaf.value.place())?);
         } else {
             skipped.missing.push(leaf.path);
             values.push(leaf.value);

@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 use super::traced::Traced;
 use crate::metrics;
 use crate::tensor::tree::Item;
+use crate::xla::Device;
 
 /// How many signatures one `Jit` remembers.
 const CAPACITY: usize = 1024;
@@ -23,9 +24,10 @@ impl<R> Default for Cache<R> {
 }
 
 impl<R> Cache<R> {
-    pub fn find(&self, items: &[Item]) -> Option<Arc<Traced<R>>> {
+    pub fn find(&self, device: Device, items: &[Item]) -> Option<Arc<Traced<R>>> {
         let entries = self.entries.read().unwrap_or_else(PoisonError::into_inner);
-        let (traced, used) = entries.iter().rev().find(|(traced, _)| traced.matches(items))?;
+        let (traced, used) =
+            entries.iter().rev().find(|(traced, _)| traced.matches(device, items))?;
         used.store(self.misses.load(Relaxed), Relaxed);
         metrics::CACHE_HITS.add(1);
         Some(traced.clone())

@@ -7,6 +7,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 use super::arguments::Argument;
 use crate::tensor::Structure;
 use crate::tensor::tree::Walk;
+use crate::xla::Device;
 
 /// A `Jit` warns at this many traces. Ragged last batches, modes and buckets of lengths make fewer.
 const WARN_AT: usize = 24;
@@ -59,14 +60,19 @@ impl History {
 /// How `given` differs from the signature that has the most arguments in common with it, and of
 /// several such, from the first.
 pub fn difference<'s>(
-    signatures: impl Iterator<Item = &'s [Structure]>,
+    signatures: impl Iterator<Item = (Device, &'s [Structure])>,
+    device: Device,
     given: &[&dyn Argument],
 ) -> Option<String> {
     let mut walks: Vec<Walk> = given.iter().map(|_| Walk::default()).collect();
     given.iter().zip(&mut walks).for_each(|(argument, walk)| argument.walk(walk));
-    let nearest = signatures.min_by_key(|signature| {
-        signature.iter().zip(&walks).filter(|(was, now)| !was.matches(&now.items)).count()
+    let (before, nearest) = signatures.min_by_key(|&(before, signature)| {
+        let changed = signature.iter().zip(&walks).filter(|(was, now)| !was.matches(&now.items));
+        (changed.count(), before != device)
     })?;
+    if before != device {
+        return Some(format!("the arguments' device, {before} became {device}"));
+    }
     nearest.iter().zip(given).zip(1..).find_map(|((was, now), number)| {
         let change = was.check_walked(|walk| now.walk(walk)).err()?;
         Some(format!("argument {number}, {change}"))

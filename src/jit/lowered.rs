@@ -27,6 +27,7 @@ use crate::xla::{self, Device};
 #[derive(Clone)]
 pub struct Lowered {
     pub(super) program: Arc<Program>,
+    pub(super) device: Device,
 }
 
 impl Lowered {
@@ -43,7 +44,7 @@ impl Lowered {
 
     /// What XLA made of the program: its fusions, copies and calls to kernels.
     pub fn optimized(&self) -> Result<String> {
-        xla::optimized_text(&self.program, Device::cpu())
+        xla::optimized_text(&self.program, self.device)
     }
 
     /// The values that [`annotate`](crate::Tensor::annotate) labelled, in the order they are
@@ -67,12 +68,12 @@ impl Lowered {
 
     /// The memory that XLA plans for one call.
     pub fn memory(&self) -> Result<xla::MemoryStats> {
-        xla::memory_stats(&self.program, Device::cpu())
+        xla::memory_stats(&self.program, self.device)
     }
 
     /// Compiles the program without running it, so that the first call need not.
     pub fn compile(&self) -> Result<()> {
-        xla::compile(&self.program, Device::cpu())
+        xla::compile(&self.program, self.device)
     }
 }
 

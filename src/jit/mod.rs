@@ -25,10 +25,11 @@ pub use signature::{Signature, Traceable};
 use self::arguments::Arguments;
 use self::cache::Cache;
 use self::explain::History;
-use self::traced::Traced;
+use self::traced::{Traced, joint_device};
 use crate::error::{OrPanic, Result};
 use crate::tensor::tree::{Visit, Walk, rebuild};
-use crate::trace::is_staging;
+use crate::trace::{is_staging, place};
+use crate::xla::Device;
 use crate::{metrics, settings};
 
 type Closure<'f, S> =
@@ -61,12 +62,12 @@ pub struct Jit<'f, S: Signature> {
 ///
 /// | Argument | Treatment | In the signature |
 /// |---|---|---|
-/// | `&impl Tree` | An input | Structure, shapes and static fields |
+/// | `&impl Tree` | An input | Structure, shapes, static fields and the device |
 /// | `&mut impl Tree` | State: read, then written back, in place if nothing else holds it | The same |
 /// | `bool`, [`Static`] | A constant | The value |
 ///
-/// Tensors that `f` captures are inputs too. Anything else that it reads is fixed when it is
-/// traced, and it cannot read the data of the tensors that it computes. A call does not wait for
+/// Tensors that `f` captures are inputs too, and it runs on the device that its inputs are on.
+/// Anything else that it reads is fixed when it is traced, and it cannot read the data of the tensors that it computes. A call does not wait for
 /// the device; reading a result does. Calls differentiate, and nest in any transformation.
 ///
 /// ```
@@ -109,7 +110,10 @@ impl<S: Signature> Jit<'_, S> {
 
     #[track_caller]
     fn lowered(&self, args: &S::Args<'_>) -> Lowered {
-        Lowered { program: self.traced(args).staged.program.clone() }
+        let (traced, mut walk) = (self.traced(args), Walk::default());
+        args.list().into_iter().for_each(|argument| argument.walk(&mut walk));
+        let device = joint_device(&traced.staged.operands(walk.values()), traced.device);
+        Lowered { program: traced.staged.program.clone(), device }
     }
 
     /// The trace for these arguments, which is made if it is new.
@@ -117,23 +121,26 @@ impl<S: Signature> Jit<'_, S> {
     fn traced(&self, args: &S::Args<'_>) -> Arc<Traced<S::Output>> {
         let mut walk = Walk::default();
         args.list().into_iter().for_each(|argument| argument.walk(&mut walk));
-        match self.cache.find(&walk.items) {
+        let device = device_of(&walk).or_panic("jit");
+        match self.cache.find(device, &walk.items) {
             Some(traced) => traced,
-            None => self.trace(args),
+            None => self.trace(device, args),
         }
     }
 
     #[track_caller]
     fn run(&self, mut args: S::Args<'_>) -> Result<S::Output> {
-        if settings::debug_nans()? {
-            return Ok((self.closure)(args));
-        }
         let mut walk = Walk::with_capacity(32);
         let list = args.list();
         list.iter().for_each(|argument| argument.walk(&mut walk));
-        let traced = match self.cache.find(&walk.items) {
+        let device = device_of(&walk)?;
+        if settings::debug_nans()? {
+            drop(list);
+            return Ok(settings::with_device(device, || (self.closure)(args)));
+        }
+        let traced = match self.cache.find(device, &walk.items) {
             Some(traced) => traced,
-            None => self.trace(&args),
+            None => self.trace(device, &args),
         };
         let mut results = traced.start(&walk)?.into_iter();
         drop(list);
@@ -148,17 +155,23 @@ impl<S: Signature> Jit<'_, S> {
     }
 
     #[track_caller]
-    fn trace(&self, args: &S::Args<'_>) -> Arc<Traced<S::Output>> {
-        let traced = Traced::new(&args.list(), |symbols, check_state| {
+    fn trace(&self, device: Device, args: &S::Args<'_>) -> Arc<Traced<S::Output>> {
+        let traced = Traced::new(device, &args.list(), |symbols, check_state| {
             let mut stand_ins = S::stand_ins(args, symbols);
-            let output =
-                settings::with_debug_nans(false, || (self.closure)(S::lend(&mut stand_ins)));
+            let run = || (self.closure)(S::lend(&mut stand_ins));
+            let output = settings::with_device(device, || settings::with_debug_nans(false, run));
             check_state(&S::lend(&mut stand_ins).list()).map(|state| (output, state))
         });
         let (traced, known) = (traced.or_panic("jit"), self.cache.latest_first());
-        let signatures = known.iter().map(|traced| &traced.arguments[..]);
-        self.history.note(explain::difference(signatures, &args.list()), is_staging());
+        let signatures = known.iter().map(|traced| (traced.device, &traced.arguments[..]));
+        self.history.note(explain::difference(signatures, device, &args.list()), is_staging());
         metrics::TRACES.add(1);
         self.cache.insert(traced)
     }
+}
+
+/// The device of a call's arguments.
+#[track_caller]
+fn device_of(arguments: &Walk) -> Result<Device> {
+    place::or_default(place::common(arguments.values()).or_panic("jit"))
 }

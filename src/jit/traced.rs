@@ -5,15 +5,17 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::arguments::{Argument, Symbols};
-use crate::error::Result;
+use crate::error::{OrPanic, Result};
 use crate::ir::Op;
 use crate::tensor::tree::{Item, Walk, values};
 use crate::tensor::{Structure, Tree};
-use crate::trace::{Staged, Value, Values, bind_all, is_staging, launch, stage, types};
+use crate::trace::{Staged, Value, Values, bind_all, is_staging, launch, place, stage, types};
+use crate::xla::Device;
 
 /// What a closure did for one signature.
 pub struct Traced<R> {
-    /// The signature: the structure of each argument.
+    /// The signature: the device of the arguments, and the structure of each.
+    pub device: Device,
     pub arguments: Vec<Structure>,
     pub staged: Staged,
     /// The result, with symbols for its tensors.
@@ -47,6 +49,7 @@ impl<R: Tree> Traced<R> {
     /// `run` calls the closure on stand-ins made of the symbols, and gives its result and state.
     #[track_caller]
     pub fn new(
+        device: Device,
         given: &[&dyn Argument],
         run: impl FnOnce(Symbols, CheckState) -> Result<(R, Vec<Value>), String>,
     ) -> Result<Self, String> {
@@ -73,34 +76,45 @@ impl<R: Tree> Traced<R> {
             Ok(outputs)
         })?;
         Arc::make_mut(&mut staged.program).aliases = aliases;
-        Ok(Self { arguments, staged, output: like.expect("traced"), changed })
+        Ok(Self { device, arguments, staged, output: like.expect("traced"), changed })
     }
 }
 
 impl<R> Traced<R> {
     /// Whether `items`, of all the arguments in turn, have this signature. It starts from the last
     /// argument, since data differs more often than the model that comes before it.
-    pub fn matches(&self, mut items: &[Item]) -> bool {
+    pub fn matches(&self, device: Device, mut items: &[Item]) -> bool {
         let mut matches = |structure: &Structure| {
             let last = items.len().checked_sub(structure.len()).and_then(|n| items.split_off(n..));
             last.is_some_and(|last| structure.matches(last))
         };
-        self.arguments.iter().rev().all(&mut matches) && items.is_empty()
+        self.device == device && self.arguments.iter().rev().all(&mut matches) && items.is_empty()
     }
 
     #[track_caller]
     pub fn start(&self, arguments: &Walk) -> Result<Values> {
-        start(&self.staged, arguments)
+        start(&self.staged, self.device, arguments)
     }
 }
 
 #[track_caller]
-fn start(Staged { program, captures }: &Staged, arguments: &Walk) -> Result<Values> {
+fn start(
+    Staged { program, captures }: &Staged,
+    device: Device,
+    arguments: &Walk,
+) -> Result<Values> {
     let mut inputs: SmallVec<[&Value; 16]> = arguments.values().map(|value| value as _).collect();
     inputs.extend(captures);
     if is_staging() || inputs.iter().any(|input| input.is_tracked() || input.is_symbolic()) {
         return Ok(bind_all(Op::Call(program.clone()), &inputs));
     }
+    let device = if captures.is_empty() { device } else { joint_device(&inputs, device) };
     // Only state is aliased, and nothing else can reach what a `&mut` solely owns.
-    launch(program, &inputs, &|place| inputs[place].is_sole_owner())
+    launch(program, device, &inputs, &|place| inputs[place].is_sole_owner())
+}
+
+/// The device of the arguments and the captures together, or `otherwise` if none has a place.
+#[track_caller]
+pub fn joint_device(inputs: &[&Value], otherwise: Device) -> Device {
+    place::common(inputs.iter().copied()).or_panic("jit").unwrap_or(otherwise)
 }

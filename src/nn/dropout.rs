@@ -41,6 +41,7 @@ impl Dropout {
 
     #[track_caller]
     fn mask(&mut self, x: &Value) -> Value {
+        self.rng.follow(x);
         let (dropped, wide) =
             (self.rng.bernoulli(x.shape(), self.p).value, x.dtype().accumulator());
         let scale = if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 };

@@ -132,7 +132,7 @@ impl AnyTensor {
     /// Zeros of this tensor's shape and type.
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        Self::wrap(Value::zeros(self.value.ty()))
+        Self::wrap(self.value.zeros_like())
     }
 
     /// The magnitude of each number.

@@ -69,7 +69,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn eye(n: impl Int) -> Self {
-        Self::wrap(eye(&args::new_type("eye", T::DTYPE, (n, n))))
+        Self::created("eye", eye(&args::new_type("eye", T::DTYPE, (n, n))))
     }
 
     /// The coordinates of a grid: for each of `vectors`, its elements repeated along the other axes.
@@ -109,7 +109,10 @@ impl<T: Number> Tensor<T> {
     #[track_caller]
     pub fn iota(n: impl Int) -> Self {
         let length = positions("iota", n);
-        Self::wrap(fuse_sized("iota", &[], length, || Value::iota(length).cast(T::DTYPE)))
+        Self::created(
+            "iota",
+            fuse_sized("iota", &[], length, || Value::iota(length).cast(T::DTYPE)),
+        )
     }
 
     /// The vector `start, start + step, ..`, which ends before `stop`. Panics if `step` is 0 or a
@@ -124,7 +127,10 @@ impl<T: Number> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn arange(start: impl Literal<T>, stop: impl Literal<T>, step: impl Literal<T>) -> Self {
-        Self::wrap(arange(T::DTYPE, [start.unrounded(), stop.unrounded(), step.unrounded()]))
+        Self::created(
+            "arange",
+            arange(T::DTYPE, [start.unrounded(), stop.unrounded(), step.unrounded()]),
+        )
     }
 }
 
@@ -138,6 +144,6 @@ impl<T: Float> Tensor<T> {
     #[track_caller]
     pub fn linspace(first: impl Literal<T>, last: impl Literal<T>, n: impl Int) -> Self {
         let (first, last) = (first.unrounded().to_f64(), last.unrounded().to_f64());
-        Self::wrap(linspace(T::DTYPE, first, last, positions("linspace", n)))
+        Self::created("linspace", linspace(T::DTYPE, first, last, positions("linspace", n)))
     }
 }

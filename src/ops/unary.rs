@@ -25,7 +25,7 @@ impl Value {
     #[track_caller]
     pub fn is_inf(&self) -> Self {
         if !self.dtype().is_float() {
-            return Self::full(self.shape(), false.into());
+            return self.full_like(false.into());
         }
         fuse("is_inf", &[self], || self.abs().equal(f64::INFINITY))
     }
@@ -33,7 +33,7 @@ impl Value {
     #[track_caller]
     pub fn is_finite(&self) -> Self {
         if !self.dtype().is_float() {
-            return Self::full(self.shape(), true.into());
+            return self.full_like(true.into());
         }
         fuse("is_finite", &[self], || self.abs().less(f64::INFINITY))
     }

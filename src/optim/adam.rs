@@ -35,7 +35,7 @@ impl<M: Tree> Adam<M> {
     #[track_caller]
     pub fn new(model: &M, rate: impl Into<Schedule>) -> Self {
         let common = Common::new(model, rate.into());
-        let (exp_avg, exp_avg_sq) = (common.layout.zeros(), common.layout.zeros());
+        let (exp_avg, exp_avg_sq) = (common.zeros(), common.zeros());
         Self { common, exp_avg, exp_avg_sq, betas: (0.9, 0.999), eps: 1e-8 }
     }
 

@@ -32,7 +32,7 @@ impl<M: Tree> RmsProp<M> {
     #[track_caller]
     pub fn new(model: &M, rate: impl Into<Schedule>) -> Self {
         let common = Common::new(model, rate.into());
-        Self { square_avg: common.layout.zeros(), common, alpha: 0.99, eps: 1e-8 }
+        Self { square_avg: common.zeros(), common, alpha: 0.99, eps: 1e-8 }
     }
 
     /// How much of the mean square a step keeps: by default 0.99.

@@ -41,7 +41,7 @@ impl<M: Tree> Sgd<M> {
     #[track_caller]
     pub fn momentum(self, momentum: f64) -> Self {
         let momentum = share("momentum", momentum);
-        let momentum_buffer = Some(self.common.layout.zeros());
+        let momentum_buffer = Some(self.common.zeros());
         Self { momentum_buffer, momentum, nesterov: false, ..self }
     }
 

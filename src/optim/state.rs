@@ -6,9 +6,10 @@ use std::sync::Arc;
 use super::Schedule;
 use crate::Tree;
 use crate::ir::{Op, Type};
-use crate::promote::DType;
+use crate::promote::{DType, Integer};
 use crate::tensor::Tensor;
 use crate::tensor::tree::{Item, Visit, Walk};
+use crate::trace::place::{self, Place};
 use crate::trace::{Value, bind, fuse};
 use crate::tree::{parameters, with_parameters};
 
@@ -43,13 +44,26 @@ impl Layout {
 
     /// Zeros for each parameter, in `f32` or `f64`.
     #[track_caller]
-    pub fn zeros(&self) -> Slots {
+    pub fn zeros(&self, place: Place) -> Slots {
         let mut values = Vec::new();
         for (_, ty) in self.0.iter() {
-            values.push(Value::zeros(&Type::new(ty.dtype.accumulator(), &ty.shape)));
+            let wide = Type::new(ty.dtype.accumulator(), &ty.shape);
+            values.push(Value::made_at(place, || Value::zeros(&wide)));
         }
         Slots { layout: self.clone(), values }
     }
+}
+
+/// Where the state for `model` goes. If its parameters are on several devices that is nowhere yet,
+/// and each tensor of the state joins its parameter at the first step.
+pub fn place_of(model: &impl Tree) -> Place {
+    place::common(parameters(model).iter().map(|(_, parameter)| &parameter.value)).ok().flatten()
+}
+
+/// A counter at 0.
+#[track_caller]
+pub fn counter<T: Integer>(place: Place) -> Tensor<T> {
+    Tensor::wrap(Value::zeros(&Type::new(T::DTYPE, &[])).at(place))
 }
 
 /// One tensor per parameter, at that parameter's path.
@@ -97,10 +111,16 @@ pub struct Common<M: Tree> {
 impl<M: Tree> Common<M> {
     #[track_caller]
     pub fn new(model: &M, rate: Schedule) -> Self {
-        let layout = Layout::of(model);
+        let (layout, place) = (Layout::of(model), place_of(model));
         let narrow = layout.0.iter().filter(|(_, ty)| is_narrow(ty.dtype));
-        let master = Layout(Arc::new(narrow.cloned().collect())).zeros();
-        Self { rate, step: Tensor::scalar(0), master, layout, model: PhantomData }
+        let master = Layout(Arc::new(narrow.cloned().collect())).zeros(place);
+        Self { rate, step: counter(place), master, layout, model: PhantomData }
+    }
+
+    /// Zeros for each parameter, beside the rest of the state.
+    #[track_caller]
+    pub fn zeros(&self) -> Slots {
+        self.layout.zeros(self.step.value.place())
     }
 
     /// Takes a step, in which `rule` gives each parameter's next value.

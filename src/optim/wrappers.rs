@@ -1,7 +1,7 @@
 //! Optimizers that prepare the gradients for another. The inner one's tensors keep their paths.
 
 use super::Optimizer;
-use super::state::{Layout, Slots};
+use super::state::{Layout, Slots, counter, place_of};
 use crate::Tree;
 use crate::ir::Shape;
 use crate::promote::DType;
@@ -108,7 +108,8 @@ impl<O> Accumulate<O> {
     {
         let every = args::length("Accumulate", every) as u64;
         assert!(every > 0, "Accumulate: a step needs at least one gradient, not 0");
-        Self { inner, grad_sum: Layout::of(model).zeros(), pending: Tensor::scalar(0), every }
+        let place = place_of(model);
+        Self { inner, grad_sum: Layout::of(model).zeros(place), pending: counter(place), every }
     }
 }
 

@@ -47,6 +47,7 @@ impl Prng {
     /// ```
     #[track_caller]
     pub fn normal_like<T: Float>(&mut self, x: &Tensor<T>) -> Tensor<T> {
+        self.follow(&x.value);
         Tensor::wrap(self.draw_normal("normal_like", x.value.ty()))
     }
 

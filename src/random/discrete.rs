@@ -113,6 +113,7 @@ impl Prng {
             "categorical: axis {axis} of {ty} must have from 1 to {} logits",
             i32::MAX
         );
+        self.follow(logits);
         let (key, wide) = (self.advance("categorical"), ty.dtype.accumulator());
         fuse("categorical", &[logits, &key], || {
             // Beside large logits, the noise would be rounded away.

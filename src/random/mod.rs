@@ -50,7 +50,7 @@ impl Prng {
     /// ```
     #[track_caller]
     pub fn new(seed: u64) -> Self {
-        Self::from_key(threefry(&word(0), &word(seed)))
+        Self { key: Tensor::created("Prng::new", threefry(&word(0), &word(seed))) }
     }
 
     /// Advances, and gives an independent generator.
@@ -96,6 +96,12 @@ impl Prng {
         assert!(ty.rank() == 0, "fold_in: the index must be a scalar, not {ty}; map with `vmap`");
         let key = threefry(self.key("fold_in"), &word(FOLD_IN));
         Self::from_key(threefry(&key, &index.value.cast(DType::U64)))
+    }
+
+    /// Moves to the device of `x`, which the next draw is for.
+    #[track_caller]
+    pub(crate) fn follow(&mut self, x: &Value) {
+        self.key.value = self.key.value.clone().at(x.place());
     }
 
     fn from_key(key: Value) -> Self {

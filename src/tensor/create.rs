@@ -32,7 +32,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn scalar(value: impl Literal<T>) -> Self {
-        Self::wrap(Value::scalar(value.element().into()))
+        Self::created("scalar", Value::scalar(value.element().into()))
     }
 
     /// A tensor of `elements` in row-major order. Panics if their number does not fit `shape`.
@@ -80,7 +80,7 @@ impl<T: Element> Tensor<T> {
         {
             bytes.copy_from_slice(bytemuck::bytes_of::<T>(&literal.element()));
         }
-        Ok(Self::wrap(Value::from_array(ty, block.into())))
+        Value::from_array(ty, block.into()).created().map(Self::wrap)
     }
 
     /// A tensor of zeros, or of `false`.
@@ -91,7 +91,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn zeros(shape: impl Ints) -> Self {
-        Self::wrap(Value::zeros(&args::new_type("zeros", T::DTYPE, shape)))
+        Self::created("zeros", Value::zeros(&args::new_type("zeros", T::DTYPE, shape)))
     }
 
     /// A tensor of ones, or of `true`.
@@ -102,7 +102,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn ones(shape: impl Ints) -> Self {
-        Self::wrap(Value::ones(&args::new_type("ones", T::DTYPE, shape)))
+        Self::created("ones", Value::ones(&args::new_type("ones", T::DTYPE, shape)))
     }
 
     /// A tensor with `value` in every place.
@@ -114,10 +114,10 @@ impl<T: Element> Tensor<T> {
     #[track_caller]
     pub fn full(shape: impl Ints, value: impl Literal<T>) -> Self {
         let ty = args::new_type("full", T::DTYPE, shape);
-        Self::wrap(Value::full(&ty.shape, value.element().into()))
+        Self::created("full", Value::full(&ty.shape, value.element().into()))
     }
 
-    /// Zeros of this tensor's shape and type.
+    /// Zeros of this tensor's shape and type, on its device.
     ///
     /// ```
     /// # use gradix::prelude::*;
@@ -125,10 +125,10 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn zeros_like(&self) -> Self {
-        Self::zeros(self.shape())
+        Self::wrap(self.value.zeros_like())
     }
 
-    /// Ones of this tensor's shape and type.
+    /// Ones of this tensor's shape and type, on its device.
     ///
     /// ```
     /// # use gradix::prelude::*;
@@ -136,10 +136,10 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn ones_like(&self) -> Self {
-        Self::ones(self.shape())
+        Self::wrap(self.value.full_like(Scalar::new(T::DTYPE, Wide::Int(1))))
     }
 
-    /// `value` in every place of this tensor's shape.
+    /// `value` in every place of this tensor's shape, on its device.
     ///
     /// ```
     /// # use gradix::prelude::*;
@@ -147,7 +147,7 @@ impl<T: Element> Tensor<T> {
     /// ```
     #[track_caller]
     pub fn full_like(&self, value: impl Literal<T>) -> Self {
-        Self::full(self.shape(), value)
+        Self::wrap(self.value.full_like(value.element().into()))
     }
 }
 
@@ -161,6 +161,17 @@ impl Value {
     #[track_caller]
     pub fn zeros(ty: &Type) -> Self {
         Self::full(&ty.shape, Scalar::new(ty.dtype, Wide::Int(0)))
+    }
+
+    /// `value` in this one's shape and place.
+    #[track_caller]
+    pub fn full_like(&self, value: Scalar) -> Self {
+        Self::made_at(self.place(), || Self::full(self.shape(), value))
+    }
+
+    #[track_caller]
+    pub fn zeros_like(&self) -> Self {
+        self.full_like(Scalar::new(self.dtype(), Wide::Int(0)))
     }
 
     #[track_caller]

@@ -4,10 +4,10 @@ use std::fmt::{self, Debug, Display, Formatter};
 
 use super::{AnyTensor, Tensor, digits};
 use crate::error::Result;
+use crate::host;
 use crate::ir::Type;
 use crate::promote::{DType, Element, Scalar};
 use crate::trace::{Value, is_staging};
-use crate::{Device, host};
 
 /// A tensor with more elements than this shows only the ends of its long axes.
 const ELIDE_ABOVE: usize = 1000;
@@ -36,7 +36,10 @@ fn read(x: &Value, shown: &[Vec<Option<usize>>]) -> Result<Vec<Scalar>> {
     }
     let mut x = x.untracked();
     // The host reads the CPU's memory in place. Another device sends only what is shown.
-    if offsets.len() < x.size() && x.device() != Device::cpu() && !is_staging() {
+    if offsets.len() < x.size()
+        && x.place().is_some_and(|device| device.platform() != "cpu")
+        && !is_staging()
+    {
         x.wait()?;
         let indices: Vec<_> = offsets.iter().map(|&offset| offset as i64).collect();
         let array = host::Array::copy_of(bytemuck::cast_slice(&indices))?;

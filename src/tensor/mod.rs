@@ -11,6 +11,7 @@ mod display;
 mod read;
 pub mod setting;
 mod structure;
+mod transfer;
 pub mod tree;
 
 use std::marker::PhantomData;
@@ -18,6 +19,7 @@ use std::marker::PhantomData;
 pub use structure::Structure;
 pub use tree::Tree;
 
+use crate::error::OrPanic;
 use crate::promote::Element;
 use crate::trace::Value;
 
@@ -44,6 +46,12 @@ impl<T: Element> Tensor<T> {
     pub(crate) fn wrap(value: Value) -> Self {
         debug_assert_eq!(value.dtype(), T::DTYPE);
         Self { value, element: PhantomData }
+    }
+
+    /// What the user's constructor `name` made, on the default device.
+    #[track_caller]
+    pub(crate) fn created(name: &str, value: Value) -> Self {
+        Self::wrap(value.created().or_panic(name))
     }
 }
 

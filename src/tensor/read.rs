@@ -47,13 +47,15 @@ macro_rules! properties {
             self.value.dtype()
         }
 
-        /// Where the data lives.
+        /// Where the data lives. A tensor that is being traced has none, and gives the default
+        /// device, which inside `jit` is that of the call.
         ///
         /// ```
         /// # use gradix::prelude::*;
         /// let x = Tensor::new([1, 2]);
         /// assert_eq!((&x + 1).device(), x.device());
         /// ```
+        #[track_caller]
         pub fn device(&self) -> Device {
             self.value.device()
         }

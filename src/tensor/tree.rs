@@ -87,7 +87,7 @@ impl<'a> Walk<'a> {
         }
     }
 
-    pub(crate) fn values(&self) -> impl Iterator<Item = &'a Value> {
+    pub(crate) fn values(&self) -> impl Iterator<Item = &'a Value> + Clone {
         self.items.iter().filter_map(|item| match item {
             Item::Tensor { value, .. } => Some(*value),
             _ => None,

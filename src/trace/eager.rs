@@ -1,4 +1,5 @@
 //! Running an op now: in a host kernel if it is little work, and otherwise as a cached XLA program.
+//! Only `cpu:0` has the host's kernels. Small constants that have no place yet use them too.
 
 use std::num::NonZero;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
@@ -6,6 +7,7 @@ use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 use lru::LruCache;
 use smallvec::{SmallVec, smallvec};
 
+use super::place::{self, Place};
 use super::value::{Data, Value, Values, refs};
 use super::{bind, cluster, nan, replay};
 use crate::error::Result;
@@ -23,7 +25,10 @@ const HOST_LIMIT: usize = 200_000;
 const PROGRAMS: NonZero<usize> = NonZero::new(4096).unwrap();
 
 /// Whether work of this `cost` on the host should go to XLA instead.
-pub fn prefers_xla(cost: impl FnOnce() -> usize) -> Result<bool> {
+pub fn prefers_xla(place: Place, cost: impl FnOnce() -> usize) -> Result<bool> {
+    if place.is_some_and(|device| device != Device::cpu()) {
+        return Ok(true);
+    }
     Ok(match settings::eager()? {
         Eager::Auto => cost() > HOST_LIMIT && xla::is_available(),
         Eager::Host => false,
@@ -39,8 +44,9 @@ pub fn intern(program: Arc<Program>) -> Arc<Program> {
     cache.get_or_insert(program.clone(), || program).clone()
 }
 
+/// Runs `op` at `place`, where each operand is unless it has none.
 #[track_caller]
-pub fn run(op: &Op, operands: &[&Value]) -> Result<Values, String> {
+pub fn run(op: &Op, place: Place, operands: &[&Value]) -> Result<Values, String> {
     let types: SmallVec<[&Type; 3]> = operands.iter().map(|operand| operand.ty()).collect();
     let results = op.infer(&types)?;
     let untracked = || operands.iter().map(|operand| operand.untracked()).collect::<Vec<_>>();
@@ -48,9 +54,11 @@ pub fn run(op: &Op, operands: &[&Value]) -> Result<Values, String> {
         Op::Constant(value) => Ok(smallvec![Value::scalar(*value)]),
         Op::StopGradient => Ok(untracked().into()),
         Op::Note(said) => return note(said, operands[0]).map(|()| untracked().into()),
-        Op::Call(program) => match cluster::defer(op, operands, &types, &results) {
+        Op::Call(program) => match cluster::defer(op, place, operands, &types, &results) {
             Some(deferred) => Ok(smallvec![deferred]),
-            None => launch(program, operands, &|_| false),
+            None => {
+                place::or_default(place).and_then(|on| launch(program, on, operands, &|_| false))
+            }
         },
         Op::Checkpoint(body) | Op::Custom(body, _) | Op::Fused(body, _) => {
             Ok(replay(body, &refs(&untracked())).into())
@@ -58,21 +66,40 @@ pub fn run(op: &Op, operands: &[&Value]) -> Result<Values, String> {
         Op::Cond(branches) => cond(branches, &untracked()),
         Op::While { test, body } => while_loop(test, body, untracked()),
         Op::Scan(settings) => scan(settings, &untracked(), &results),
-        _ => primitive(op, operands, &types, results.into_iter().next().expect("one result")),
+        _ => primitive(op, place, operands, &types, results.into_iter().next().expect("a result")),
     };
-    results.map_err(|error| error.to_string())
+    results.and_then(|results| settle(results, place)).map_err(|error| error.to_string())
+}
+
+/// Gives `results` their `place`. Only the constants of a replay have to be moved there.
+#[inline]
+fn settle(mut results: Values, place: Place) -> Result<Values> {
+    for result in &mut results {
+        match place {
+            Some(device) if result.place != place => *result = result.clone().copy_to(device)?,
+            _ => result.place = place,
+        }
+    }
+    Ok(results)
 }
 
 #[track_caller]
-pub fn primitive(op: &Op, operands: &[&Value], types: &[&Type], result: Type) -> Result<Values> {
-    if let Some(deferred) = cluster::defer(op, operands, types, std::slice::from_ref(&result)) {
+pub fn primitive(
+    op: &Op,
+    place: Place,
+    operands: &[&Value],
+    types: &[&Type],
+    result: Type,
+) -> Result<Values> {
+    let results = std::slice::from_ref(&result);
+    if let Some(deferred) = cluster::defer(op, place, operands, types, results) {
         return Ok(smallvec![deferred]);
     }
-    if prefers_xla(|| host::cost(op, types, &result))? {
+    if prefers_xla(place, || host::cost(op, types, &result))? {
         let mut program = Program::default();
         let inputs: Vec<_> = types.iter().map(|&ty| program.input(ty.clone())).collect();
         program.outputs = program.push(op.clone(), &inputs).expect("inferred").collect();
-        return launch(&intern(Arc::new(program)), operands, &|_| false);
+        return launch(&intern(Arc::new(program)), place::or_default(place)?, operands, &|_| false);
     }
     let remote = operands.iter().filter(|operand| operand.array().is_none());
     let fetched = remote.map(|operand| operand.read()).collect::<Result<Vec<Array>>>()?;
@@ -81,33 +108,45 @@ pub fn primitive(op: &Op, operands: &[&Value], types: &[&Type], result: Type) ->
         .map(|x| View { ty: x.ty(), array: x.array().or_else(|| fetched.next()).expect("fetched") })
         .collect();
     let array = host::run(op, &views, &result)?;
-    Ok(smallvec![Value::from_array(result, array)])
+    let mut value = Value::from_array(result, array);
+    value.place = place;
+    Ok(smallvec![value])
 }
 
-/// Starts `program` in XLA, unseen by tapes. `donate` picks the inputs that it may overwrite.
+/// Starts `program` on `device`, unseen by tapes. `donate` picks the inputs that it may overwrite.
 pub fn launch(
     program: &Program,
+    device: Device,
     inputs: &[&Value],
     donate: &dyn Fn(usize) -> bool,
 ) -> Result<Values> {
-    let buffers = inputs.iter().map(|input| input.buffer());
-    let buffers = buffers.collect::<Result<SmallVec<[&Buffer; 16]>>>()?;
-    let outputs = xla::run(program, Device::cpu(), &buffers, donate)?;
-    let value = |(ty, buffer): (&Type, _)| Value::new(ty.clone(), Data::Device(Arc::new(buffer)));
-    Ok(program.output_types().zip(outputs).map(value).collect())
+    let run = |buffers: &[&Buffer]| xla::run(program, device, buffers, donate);
+    launch_with(run, device, inputs, program.output_types())
 }
 
-/// As [`launch`], for a module from a file. The inputs have the types of its signature.
-#[cfg(feature = "io")]
-pub fn launch_module(
-    module: &xla::Module,
+/// Has `run` turn buffers of `inputs` on `device` into buffers of these `types`.
+pub fn launch_with<'t>(
+    run: impl FnOnce(&[&Buffer]) -> Result<Vec<Buffer>>,
+    device: Device,
     inputs: &[&Value],
-    donate: &dyn Fn(usize) -> bool,
-) -> Result<Vec<Value>> {
-    let buffers = inputs.iter().map(|input| input.buffer()).collect::<Result<Vec<_>>>()?;
-    let outputs = module.run(Device::cpu(), &buffers, donate)?;
-    let value = |(ty, buffer): (&Type, _)| Value::new(ty.clone(), Data::Device(Arc::new(buffer)));
-    Ok(module.signature.outputs.iter().zip(outputs).map(value).collect())
+    types: impl IntoIterator<Item = &'t Type>,
+) -> Result<Values> {
+    let mut copies = Vec::new();
+    let mut buffers = SmallVec::<[&Buffer; 16]>::with_capacity(inputs.len());
+    for input in inputs {
+        let buffer = input.buffer(device)?;
+        if buffer.device() != device {
+            copies.push((buffers.len(), Buffer::upload(&input.read()?, input.ty(), device)?));
+        }
+        buffers.push(buffer);
+    }
+    copies.iter().for_each(|(input, copy)| buffers[*input] = copy);
+    let value = |(ty, buffer): (&Type, _)| {
+        let mut value = Value::new(ty.clone(), Data::Device(Arc::new(buffer)));
+        value.place = Some(device);
+        value
+    };
+    Ok(types.into_iter().zip(run(&buffers)?).map(value).collect())
 }
 
 fn note(note: &Note, x: &Value) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Value, bind, eager, frame, nan, refs, replay, stage, types};
+use super::{Value, bind, eager, frame, nan, place, refs, replay, stage, types};
 use crate::error::OrPanic;
 use crate::host;
 use crate::ir::{Composite, Fused, Op, Program};
@@ -42,12 +42,15 @@ fn run(name: &str, operands: &[&Value], size: usize, body: &mut dyn FnMut() -> V
     if frame::is_staging() {
         return frame::at_caller(body);
     }
-    if !eager::prefers_xla(|| if size < STAGE_FROM { 0 } else { usize::MAX }).or_panic(name) {
+    let place = place::common(operands.iter().copied()).or_panic(name);
+    let bound = || if size < STAGE_FROM { 0 } else { usize::MAX };
+    if !eager::prefers_xla(place, bound).or_panic(name) {
         return body();
     }
     let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name);
     let (program, operands) = (&staged.program, staged.operands([]));
-    if !program.steps.is_empty() && eager::prefers_xla(|| cost(program)).or_panic(name) {
+    let place = place::common(operands.iter().copied()).or_panic(name);
+    if !program.steps.is_empty() && eager::prefers_xla(place, || cost(program)).or_panic(name) {
         return bind(Op::Call(eager::intern(program.clone())), &operands);
     }
     replay(program, &operands).remove(0)

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::cluster::Deferred;
 use super::frame::Symbol;
+use super::place::{self, Place};
 use super::record::Track;
 use crate::error::{OrPanic, Result};
 use crate::host::Array;
@@ -13,11 +14,12 @@ use crate::ir::{Op, Type};
 use crate::promote::{DType, Scalar};
 use crate::xla::{Buffer, Device};
 
-/// Data or a symbol, with its place on each tape that tracks it.
+/// Data or a symbol, with its device and its slot on each tape that tracks it.
 #[derive(Clone)]
 pub struct Value {
     node: Arc<Node>,
     pub(super) tracks: Option<Arc<[Track]>>,
+    pub(super) place: Place,
 }
 
 /// The results of one op.
@@ -42,13 +44,13 @@ pub(super) struct WeakValue(Weak<Node>);
 
 impl WeakValue {
     pub fn upgrade(&self) -> Option<Value> {
-        Some(Value { node: self.0.upgrade()?, tracks: None })
+        Some(Value { node: self.0.upgrade()?, tracks: None, place: None })
     }
 }
 
 impl Value {
     pub(super) fn new(ty: Type, data: Data) -> Self {
-        Self { node: Arc::new(Node { ty, data }), tracks: None }
+        Self { node: Arc::new(Node { ty, data }), tracks: None, place: None }
     }
 
     pub fn from_array(ty: Type, array: Array) -> Self {
@@ -92,11 +94,40 @@ impl Value {
         self.ty().size()
     }
 
+    pub fn place(&self) -> Place {
+        self.place
+    }
+
+    /// Its place, or else the default device.
+    #[track_caller]
     pub fn device(&self) -> Device {
+        place::or_default(self.place).or_panic("device")
+    }
+
+    /// The device that holds or will hold its data.
+    fn holder(&self) -> Device {
         match &self.node.data {
             Data::Device(buffer) => buffer.device(),
-            Data::Host(..) | Data::Symbol(_) | Data::Deferred(_) => Device::cpu(),
+            Data::Deferred(deferred) => deferred.device(),
+            Data::Host(..) | Data::Symbol(_) => Device::cpu(),
         }
+    }
+
+    /// This untracked value with its place, and so its data, on `device`.
+    #[inline]
+    pub(super) fn copy_to(self, device: Device) -> Result<Self> {
+        let value = if self.holder() == device { self } else { self.upload(device)? };
+        Ok(Self { place: Some(device), ..value })
+    }
+
+    /// A copy of the data in a buffer of `device`, or on the host for `cpu:0`.
+    fn upload(&self, device: Device) -> Result<Self> {
+        let (ty, array) = (self.ty().clone(), self.read()?);
+        if device == Device::cpu() {
+            return Ok(Self::from_array(ty, array));
+        }
+        let buffer = Buffer::upload(&array, &ty, device)?;
+        Ok(Self::new(ty, Data::Device(Arc::new(buffer))))
     }
 
     pub(super) fn symbol(&self) -> Option<&Symbol> {
@@ -139,7 +170,7 @@ impl Value {
 
     /// The same data or symbol, off every tape.
     pub fn untracked(&self) -> Self {
-        Self { node: self.node.clone(), tracks: None }
+        Self { node: self.node.clone(), tracks: None, place: self.place }
     }
 
     /// Whether this handle is the only way to reach a buffer that XLA may overwrite.
@@ -199,14 +230,15 @@ impl Value {
         }
     }
 
-    pub(super) fn buffer(&self) -> Result<&Buffer> {
+    /// Its buffer, which may be on any device. Data on the host gets one on `device`, once.
+    pub(super) fn buffer(&self, device: Device) -> Result<&Buffer> {
         match &self.node.data {
             Data::Device(buffer) => Ok(buffer),
-            Data::Deferred(deferred) => deferred.force()?.buffer(),
+            Data::Deferred(deferred) => deferred.force()?.buffer(device),
             Data::Host(array, uploaded) => match uploaded.get() {
                 Some(buffer) => Ok(buffer),
                 None => {
-                    let buffer = Buffer::upload(array, self.ty(), Device::cpu())?;
+                    let buffer = Buffer::upload(array, self.ty(), device)?;
                     Ok(uploaded.get_or_init(|| Box::new(buffer)))
                 }
             },

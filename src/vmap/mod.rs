@@ -11,7 +11,7 @@ use crate::error::OrPanic;
 use crate::ir::{Program, Type};
 use crate::tensor::Tree;
 use crate::tensor::tree::{leading_length, leaves, rebuild, values};
-use crate::trace::{Value, bind_all, interpret, refs, stage};
+use crate::trace::{Value, bind_all, interpret, is_staging, place, refs, stage};
 
 /// Applies `f` to each item along the first axis of every tensor in `xs`, and stacks the results.
 ///
@@ -68,7 +68,18 @@ impl Batch {
         let inputs = [inputs, staged.captures.into_iter().map(Item::shared).collect()].concat();
         inputs.iter().try_for_each(|input| input.value.check_usable())?;
         staged.program.types.iter().try_for_each(|ty| ty.stacked(1).check())?;
-        Ok(self.run(&staged.program, inputs).iter().map(|item| self.spread(item)).collect())
+        if is_staging() {
+            return Ok(self
+                .run(&staged.program, inputs)
+                .iter()
+                .map(|it| self.spread(it))
+                .collect());
+        }
+        // A rule may broadcast a scalar, which would then no longer follow the other values.
+        let place = place::common(inputs.iter().map(|input| &input.value))?;
+        let moved = inputs.into_iter().map(|item| Item { value: item.value.at(place), ..item });
+        let results = self.run(&staged.program, moved.collect());
+        Ok(results.iter().map(|item| self.spread(item).at(place)).collect())
     }
 
     fn run(self, program: &Program, inputs: Vec<Item>) -> Vec<Item> {

@@ -177,12 +177,12 @@ fn load_or_compile(
     text: &[u8],
     (hash, device): &Key,
 ) -> Result<(Executable, Option<Vec<u8>>)> {
-    let entry = Entry::of(client, device.ordinal(), hash)?;
+    let entry = Entry::of(client, device.index(), hash)?;
     if let Some((executable, serialized)) = entry.as_ref().and_then(|entry| entry.load(client)) {
         return Ok((executable, Some(serialized)));
     }
     COMPILES.set(COMPILES.get() + 1);
-    let executable = Executable::compile(client, device.ordinal(), text)?;
+    let executable = Executable::compile(client, device.index(), text)?;
     let serialized = executable.serialize().ok();
     if let (Some(entry), Some(serialized)) = (entry, &serialized) {
         entry.store(serialized);

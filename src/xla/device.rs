@@ -1,78 +1,122 @@
-//! Devices, and the clients behind them, which start on first use.
+//! Devices: their names, and which there are. Naming a CPU or a CUDA device loads nothing.
 
 use std::fmt;
-use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::str::FromStr;
 
-use super::install;
 use super::pjrt::Client;
+use super::platform::Platform;
 use crate::error::{Error, ErrorKind, Result};
-use crate::settings;
 
-/// A place where tensors live and programs run.
+/// A place where tensors live and programs run: one device of a platform.
+///
+/// It parses from `cpu`, `cuda`, or the platform of the plugin in `GRADIX_PLUGIN`, with `:N` for
+/// any device but the first. Whether that device exists shows when it is first used.
 ///
 /// ```
-/// assert_eq!(gradix::Device::cpu().to_string(), "cpu:0");
+/// use gradix::Device;
+///
+/// let second: Device = "cuda:1".parse()?;
+/// assert_eq!((second.platform(), second.index()), ("cuda", 1));
+/// assert_eq!("cpu".parse::<Device>()?, Device::cpu());
+/// # Ok::<(), gradix::Error>(())
 /// ```
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Device {
-    platform: Platform,
-    ordinal: u16,
-}
-
-/// A kind of device. Each has its own plugin and client.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Platform {
-    Cpu,
+    /// The platform's place in `Platform::ALL`, then 16 bits of index. Every op compares these.
+    bits: u32,
 }
 
 impl Device {
-    /// The first CPU device, where every tensor is. Naming it loads nothing.
+    pub(super) const fn new(platform: Platform, index: u16) -> Self {
+        Self { bits: (platform as u32) << 16 | index as u32 }
+    }
+
+    /// The first CPU device, which is the only one to run small ops without XLA.
+    ///
+    /// ```
+    /// assert_eq!(gradix::Device::cpu().to_string(), "cpu:0");
+    /// ```
     pub const fn cpu() -> Self {
-        Self { platform: Platform::Cpu, ordinal: 0 }
+        Self::new(Platform::Cpu, 0)
     }
 
-    /// This device's place among its client's.
-    pub(crate) fn ordinal(self) -> usize {
-        self.ordinal.into()
+    /// The devices of `platform`, whose plugin this loads. It fails if there are none.
+    ///
+    /// ```
+    /// let cpus = gradix::Device::list("cpu")?;
+    /// assert_eq!(cpus[1].to_string(), "cpu:1");
+    /// # Ok::<(), gradix::Error>(())
+    /// ```
+    pub fn list(platform: &str) -> Result<Vec<Self>> {
+        let platform = Platform::named(platform)?;
+        let indices = (0..=u16::MAX).take(platform.client()?.device_count());
+        Ok(indices.map(|index| Self::new(platform, index)).collect())
     }
 
-    /// Installs and loads the plugin if need be. After a failure, the next call tries again.
+    /// The name of its platform, such as `cpu` or `cuda`.
+    ///
+    /// ```
+    /// assert_eq!(gradix::Device::cpu().platform(), "cpu");
+    /// ```
+    pub fn platform(self) -> &'static str {
+        self.kind().name()
+    }
+
+    /// Its place among the devices of its platform.
+    ///
+    /// ```
+    /// assert_eq!(gradix::Device::cpu().index(), 0);
+    /// ```
+    pub fn index(self) -> usize {
+        usize::from(self.bits as u16)
+    }
+
+    fn kind(self) -> Platform {
+        Platform::ALL[(self.bits >> 16) as usize]
+    }
+
+    /// A number that is never `u32::MAX`. CPUs come first, and each platform's devices in order.
+    pub(crate) fn to_bits(self) -> u32 {
+        self.bits
+    }
+
+    /// The inverse of [`to_bits`](Self::to_bits).
+    pub(crate) fn from_bits(bits: u32) -> Self {
+        Self { bits }
+    }
+
+    /// The client that has this device. Loads its plugin if need be.
     pub(super) fn client(self) -> Result<&'static Client> {
-        static CPU: OnceLock<&Client> = OnceLock::new();
-        static LOADING: Mutex<()> = Mutex::new(());
-        let (client, load) = match self.platform {
-            Platform::Cpu => (&CPU, load_cpu),
-        };
-        if let Some(client) = client.get() {
+        let client = self.kind().client()?;
+        if self.index() < client.device_count() {
             return Ok(client);
         }
-        let _loading = LOADING.lock().unwrap_or_else(PoisonError::into_inner);
-        let loaded = client.get().copied().map_or_else(load, Ok)?;
-        Ok(client.get_or_init(|| loaded))
+        let last = format!("{}:{}", self.platform(), client.device_count() - 1);
+        Err(Error::new(ErrorKind::Device, format!("there is no {self}; the last is {last}")))
+    }
+
+    /// Loads the plugin, and checks that it has this device.
+    pub(crate) fn start(self) -> Result<()> {
+        self.client().map(drop)
     }
 }
 
-fn load_cpu() -> Result<&'static Client> {
-    match settings::plugin() {
-        Some(path) => load(&path, "Point GRADIX_PLUGIN at a PJRT plugin, or unset it"),
-        None => load(&install::cpu_plugin()?, "Delete that file, and it will be installed again"),
-    }
-}
+impl FromStr for Device {
+    type Err = Error;
 
-fn load(path: &Path, fix: &str) -> Result<&'static Client> {
-    Client::load(path).map_err(|reason| {
-        let message = format!("cannot load the XLA plugin {}: {reason}. {fix}", path.display());
-        Error::new(ErrorKind::Plugin, message)
-    })
+    fn from_str(text: &str) -> Result<Self> {
+        let (platform, index) = text.trim().split_once(':').unwrap_or((text.trim(), "0"));
+        let index = index.parse().map_err(|_| {
+            let message = format!("{index:?} is not a device's index; write one as in `cuda:1`");
+            Error::new(ErrorKind::Setting, message)
+        })?;
+        Ok(Self::new(Platform::named(platform)?, index))
+    }
 }
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let platform = match self.platform {
-            Platform::Cpu => "cpu",
-        };
-        f.pad(&format!("{platform}:{}", self.ordinal))
+        f.pad(&format!("{}:{}", self.platform(), self.index()))
     }
 }
 

@@ -10,6 +10,7 @@ mod lower;
 #[cfg(feature = "io")]
 mod module;
 mod pjrt;
+mod platform;
 
 use std::sync::Arc;
 
@@ -20,6 +21,7 @@ pub use device::Device;
 #[cfg(feature = "io")]
 pub use module::Module;
 pub use pjrt::MemoryStats;
+pub use platform::first_device;
 
 use crate::error::Result;
 use crate::host::Array;
@@ -42,7 +44,7 @@ pub struct Buffer {
 impl Buffer {
     /// Puts `array` on `device`; on the CPU without a copy, where its alignment allows.
     pub fn upload(array: &Array, ty: &Type, device: Device) -> Result<Self> {
-        let raw = pjrt::Buffer::upload(device.client()?, device.ordinal(), array, ty)?;
+        let raw = pjrt::Buffer::upload(device.client()?, device.index(), array, ty)?;
         metrics::TRANSFERS_TO_DEVICE.add(1);
         let _live = Live::new(if raw.is_shared() { 0 } else { ty.bytes() });
         Ok(Self { raw, device, _live })

@@ -7,6 +7,7 @@ mod compile_errors;
 mod compiled;
 mod control;
 mod debugging;
+mod devices;
 mod display;
 mod export;
 mod files;

@@ -20,10 +20,11 @@ use super::arguments::{Arguments, Kind};
 use super::{Jit, Mut, Ref, Signature};
 use crate::error::{Error, ErrorKind, OrPanic, Result};
 use crate::io::failed;
+use crate::settings;
 use crate::tensor::Tree;
 use crate::tensor::tree::{Visit, leaves};
-use crate::trace::{Value, is_staging, launch_module};
-use crate::xla::{self, Device, Module};
+use crate::trace::{Value, is_staging, launch_with, place};
+use crate::xla::{self, Buffer, Module};
 
 /// A function loaded from a file that a [`Jit`]'s `export` wrote, or from StableHLO that another
 /// library did. Run it with `call`.
@@ -99,10 +100,11 @@ struct Function {
 impl Function {
     fn load(path: &Path) -> Result<Self> {
         let Contents { manifest, code, weights } = file::read(path)?;
-        let module = Module::compile(code, Device::cpu())?;
+        let module = Module::compile(code, settings::device()?)?;
         let (inputs, outputs) = (&module.signature.inputs, &module.signature.outputs);
         let manifest = manifest.unwrap_or_else(|| Manifest::unnamed(inputs, outputs));
         manifest.verify(&weights, inputs, outputs)?;
+        let weights = weights.into_iter().map(Value::created).collect::<Result<_>>()?;
         Ok(Self { module, manifest, weights })
     }
 
@@ -119,7 +121,11 @@ impl Function {
         let updated: Vec<bool> = self.manifest.inputs().map(|slot| slot.updated).collect();
         let donate =
             |place: usize| updated.get(place) == Some(&true) && inputs[place].is_sole_owner();
-        let mut results = launch_module(&self.module, &inputs, &donate)?;
+        let place = place::common(inputs.iter().copied());
+        let device = place::or_default(place.map_err(|cause| Error::new(ErrorKind::Data, cause))?)?;
+        let run = |buffers: &[&Buffer]| self.module.run(device, buffers, &donate);
+        let mut results =
+            launch_with(run, device, &inputs, &self.module.signature.outputs)?.into_vec();
 
         // For each tensor of the state, its new value if it has one.
         let blank = |it: &Given| vec![None; if it.is_state { it.tensors.len() } else { 0 }];

@@ -17,10 +17,12 @@ pub(super) use stretch::Deferred;
 
 use self::site::Site;
 use self::stretch::Stretch;
+use super::place::{self, Place};
 use super::{Value, fuse, is_staging};
+use crate::host;
 use crate::ir::{Op, Type};
 use crate::settings::{self, Eager};
-use crate::{host, xla};
+use crate::xla::{self, Device};
 
 type Line = &'static Location<'static>;
 
@@ -187,17 +189,19 @@ impl Drop for Outer {
 #[track_caller]
 pub(super) fn defer(
     op: &Op,
+    place: Place,
     operands: &[&Value],
     types: &[&Type],
     results: &[Type],
 ) -> Option<Value> {
-    defer_within(LIMITS.get()?, op, operands, types, results)
+    defer_within(LIMITS.get()?, op, place, operands, types, results)
 }
 
 #[track_caller]
 fn defer_within(
     limits: &'static Limits,
     op: &Op,
+    place: Place,
     operands: &[&Value],
     types: &[&Type],
     results: &[Type],
@@ -210,9 +214,13 @@ fn defer_within(
     if result.bytes() > limits.max_bytes || !matches!(settings::eager(), Ok(Eager::Auto)) {
         return None;
     }
+    let device = place::or_default(place).ok()?;
+    if SCOPE.with_borrow(|scope| Some(scope.as_ref()?.stretch.as_ref()?.device)) != Some(device) {
+        cluster_barrier(); // A stretch runs on one device.
+    }
     // Another thread may have run the stretch. A new one is this thread's alone, so it takes the op.
     for _ in 0..2 {
-        let stretch = open_stretch(limits)?;
+        let stretch = open_stretch(limits, device)?;
         stretch.compute_outsiders(operands).ok()?;
         if let Some(value) = stretch.push(op, operands, cost, Location::caller()) {
             return Some(value);
@@ -230,12 +238,12 @@ fn cost(op: &Op, operands: &[&Type], result: &Type) -> Option<usize> {
 }
 
 /// The stretch that the innermost scope adds to, unless its site has stopped.
-fn open_stretch(limits: &'static Limits) -> Option<Arc<Stretch>> {
+fn open_stretch(limits: &'static Limits, device: Device) -> Option<Arc<Stretch>> {
     SCOPE.with_borrow_mut(|scope| {
         let Scope { site, stretch } = scope.as_mut()?;
         stretch.take_if(|stretch| !stretch.is_open());
         if stretch.is_none() && !site.has_stopped() {
-            *stretch = Some(Stretch::new(site.clone(), limits));
+            *stretch = Some(Stretch::new(site.clone(), limits, device));
         }
         stretch.clone()
     })

@@ -12,6 +12,7 @@ use super::Line;
 use crate::ir::Program;
 use crate::metrics;
 use crate::trace::{Staged, Value, Values, eager, launch, refs, replay, stage};
+use crate::xla::Device;
 
 /// The debt of a compile. A new program adds 1, and each use after the compile takes 1 off.
 const COMPILE: usize = 16;
@@ -54,13 +55,13 @@ impl Site {
     }
 
     /// The results of a stretch from XLA, or `None` if it is to run op by op.
-    pub fn run(&self, stretch: &Staged) -> Option<Values> {
+    pub fn run(&self, stretch: &Staged, device: Device) -> Option<Values> {
         if self.has_stopped() {
             return None;
         }
         let program = self.repeated(&stretch.program)?;
         // Waiting brings a failure on the device here, where the ops can still run another way.
-        let results = launch(&program, &refs(&stretch.captures), &|_| false)
+        let results = launch(&program, device, &refs(&stretch.captures), &|_| false)
             .and_then(|results| results.iter().try_for_each(Value::wait).map(|()| results));
         results.inspect_err(|_| self.stop()).ok()
     }

@@ -13,6 +13,7 @@ use crate::metrics;
 use crate::settings::{self, Eager};
 use crate::trace::value::{Data, WeakValue};
 use crate::trace::{Staged, Value, eager, interpret};
+use crate::xla::Device;
 
 /// A shorter stretch gains too little from fusion to repay a compile.
 const MIN_OPS: usize = 4;
@@ -26,6 +27,10 @@ pub struct Deferred {
 }
 
 impl Deferred {
+    pub fn device(&self) -> Device {
+        self.stretch.device
+    }
+
     pub fn is_pending(&self) -> bool {
         self.outcome.get().is_none()
     }
@@ -46,6 +51,7 @@ impl Deferred {
 }
 
 pub struct Stretch {
+    pub device: Device,
     site: Arc<Site>,
     limits: &'static Limits,
     /// Taken by the thread that runs it.
@@ -78,9 +84,9 @@ fn made(results: &[Made], var: Var) -> &Made {
 }
 
 impl Stretch {
-    pub fn new(site: Arc<Site>, limits: &'static Limits) -> Arc<Self> {
+    pub fn new(site: Arc<Site>, limits: &'static Limits, device: Device) -> Arc<Self> {
         let pending = Mutex::new(Some(Pending::default()));
-        Arc::new(Self { site, limits, pending, ran: OnceLock::new() })
+        Arc::new(Self { device, site, limits, pending, ran: OnceLock::new() })
     }
 
     fn pending(&self) -> MutexGuard<'_, Option<Pending>> {
@@ -150,14 +156,15 @@ impl Stretch {
         }
         program.outputs = outputs;
         let staged = Staged::pruned(program, inputs);
-        let compiled =
-            self.repays_a_call(&staged.program, &results).then(|| self.site.run(&staged));
+        let compiled = self
+            .repays_a_call(&staged.program, &results)
+            .then(|| self.site.run(&staged, self.device));
         let outcomes = if let Some(values) = compiled.flatten() {
             metrics::COMPILED_STRETCHES.add(1);
             values.into_iter().map(Ok).collect()
         } else {
             metrics::EAGER_STRETCHES.add(1);
-            op_by_op(staged, &results)
+            op_by_op(staged, self.device, &results)
         };
         for (value, outcome) in alive.iter().zip(outcomes) {
             value.deferred().expect("made by `push`").outcome.get_or_init(|| outcome);
@@ -187,17 +194,23 @@ impl Pending {
 }
 
 /// Runs each step as eager code would have. A failure reaches only the values that depend on it.
-fn op_by_op(staged: Staged, results: &[Made]) -> Vec<Result<Value>> {
+fn op_by_op(staged: Staged, device: Device, results: &[Made]) -> Vec<Result<Value>> {
     let mut steps = staged.program.steps.iter();
     interpret(&staged.program, staged.captures.into_iter().map(Ok), |op, operands| {
         let var = steps.next().expect("a step for each op").results.start;
         let operands = operands.iter().map(|operand| operand.as_ref().map_err(Error::clone));
         [operands.collect::<Result<SmallVec<[&Value; 3]>>>().and_then(|operands| {
             let values = if let Op::Call(program) = op {
-                eager::launch(program, &operands, &|_| false)
+                eager::launch(program, device, &operands, &|_| false)
             } else {
                 let types: SmallVec<[_; 3]> = operands.iter().map(|operand| operand.ty()).collect();
-                eager::primitive(op, &operands, &types, staged.program.types[var].clone())
+                eager::primitive(
+                    op,
+                    Some(device),
+                    &operands,
+                    &types,
+                    staged.program.types[var].clone(),
+                )
             };
             values.map(|mut values| values.remove(0)).map_err(|error| {
                 let (name, line) = (op.name(), made(results, var).line);

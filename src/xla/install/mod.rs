@@ -3,6 +3,8 @@
 //! The plugin's file appears only by a rename, whole and checked, so finding it needs no lock.
 //! Installing takes one, and works in a scratch folder that only the lock's holder touches.
 
+pub mod cuda;
+
 use std::fs::{self, File};
 use std::io::{self, Cursor, Write};
 use std::path::{Path, PathBuf};

@@ -17,6 +17,8 @@ pub struct Api {
     functions: &'static [Option<Function>],
     /// The FFI extension's function that registers a handler.
     register_handler: Option<Function>,
+    /// Whether it is one of XLA's own plugins for GPUs, which take the same options.
+    pub is_for_gpus: bool,
 }
 
 impl Api {
@@ -50,7 +52,11 @@ impl Api {
         // SAFETY: the rest of the table is function pointers, some of which may be null.
         let functions = unsafe { slice(table.add(1).cast(), count) };
         // SAFETY: the list belongs to the table.
-        Ok(Self { functions, register_handler: unsafe { ffi::registrar(extensions) } })
+        let (register_handler, is_for_gpus) = unsafe {
+            let mut list = std::iter::successors(extensions.as_ref(), |item| item.next.as_ref());
+            (ffi::registrar(extensions), list.any(|item| item.kind == sys::GPU_CUSTOM_CALL))
+        };
+        Ok(Self { functions, register_handler, is_for_gpus })
     }
 
     /// Lets programs for the CPU call our kernels, and says whether the plugin agreed.

@@ -5,7 +5,7 @@ use std::path::Path;
 use super::api::{Api, slice};
 use super::exit::{self, Work};
 use super::options;
-use super::sys::{self, Handle};
+use super::sys::{self, Handle, NamedValue};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A started plugin.
@@ -13,6 +13,8 @@ pub struct Client {
     pub(super) api: Api,
     pub(super) handle: Handle,
     pub(super) devices: Vec<Handle>,
+    /// What the plugin calls its platform, such as `cpu`, `cuda` or `tpu`.
+    pub platform: String,
     /// Whether the devices' memory is the host's.
     pub(super) is_cpu: bool,
     /// Whether programs can call our kernels.
@@ -26,34 +28,82 @@ impl Client {
     pub fn load(path: &Path) -> Result<&'static Self, String> {
         let _work = Work::begin().map_err(|error| error.to_string())?;
         let identity = identify(path);
-        let client = Self::start(Api::load(path)?, identity).map_err(|error| error.to_string())?;
+        let client = Self::start(Api::load(path)?, identity);
+        let client = client.map_err(|error| format!("it does not start ({error})"))?;
         exit::guard();
         Ok(Box::leak(Box::new(client)))
     }
 
-    /// Stands for the plugin and the options that compile for the device `ordinal`. Only the CPU
-    /// has this, since we do not know what code for other devices depends on.
+    pub fn device_count(&self) -> usize {
+        self.devices.len()
+    }
+
+    /// Stands for the plugin, the options and the hardware that compile for the device `ordinal`.
+    /// Only the CPU and CUDA have this, since we do not know what code for others depends on.
     pub fn compiler(&self, ordinal: usize) -> Option<Vec<u8>> {
-        let identity = self.identity.as_ref().filter(|_| self.is_cpu)?;
-        Some([identity.as_bytes(), &options::encode(ordinal, self.is_cpu)].concat())
+        let hardware = match &*self.platform {
+            "cpu" => String::new(),
+            "cuda" => self.describe(ordinal, "compute_capability")?,
+            _ => return None,
+        };
+        let (identity, options) = (self.identity.as_ref()?, options::encode(ordinal, self.is_cpu));
+        Some([identity.as_bytes(), hardware.as_bytes(), &options].concat())
+    }
+
+    /// The platform's version, and the model of the device `ordinal` with its text `attribute`.
+    fn describe(&self, ordinal: usize, attribute: &str) -> Option<String> {
+        let (api, client, device) = (&self.api, self.handle, self.devices[ordinal]);
+        let _work = Work::begin().ok()?;
+        // SAFETY: the client owns the device, and all that these return.
+        unsafe {
+            let version = sys::ClientPlatformVersion { client, ..Default::default() };
+            let version = api.call(version).ok()?;
+            let describe = sys::DeviceGetDescription { device, description: Handle::NULL };
+            let description = api.call(describe).ok()?.description;
+            let kind = sys::DeviceDescriptionKind { description, ..Default::default() };
+            let kind = api.call(kind).ok()?;
+            let list = sys::DeviceDescriptionAttributes { description, ..Default::default() };
+            let list = api.call(list).ok()?;
+            let value = slice(list.attributes, list.num_attributes).iter().find(|value| {
+                value.kind == sys::STRING && text(value.name, value.name_size) == attribute
+            })?;
+            let (version, kind) = (text(version.text, version.size), text(kind.text, kind.size));
+            Some(format!("{version:?} {kind:?} {:?}", text(value.value.string, value.value_size)))
+        }
     }
 
     fn start(api: Api, identity: Option<String>) -> Result<Self> {
-        // SAFETY: no options are given, and the client owns the name and the list that it returns.
-        let (client, is_cpu, devices) = unsafe {
+        // Left alone, XLA takes three quarters of each GPU's memory at once.
+        let options =
+            Vec::from_iter(api.is_for_gpus.then(|| NamedValue::flag("preallocate", false)));
+        let create = sys::ClientCreate {
+            create_options: options.as_ptr(),
+            num_options: options.len(),
+            ..Default::default()
+        };
+        // SAFETY: the options outlive the call, and the client owns the name and the list.
+        let (client, platform, devices) = unsafe {
             api.call(sys::PluginInitialize {})?;
-            let client = api.call(sys::ClientCreate::default())?.client;
+            let client = api.call(create)?.client;
             let platform = api.call(sys::ClientPlatformName { client, ..Default::default() })?;
             let list = api.call(sys::ClientAddressableDevices { client, ..Default::default() })?;
-            let is_cpu = slice(platform.name, platform.name_size) == b"cpu";
-            (client, is_cpu, slice(list.devices, list.num_devices).to_vec())
+            let platform = text(platform.name, platform.name_size).to_lowercase();
+            (client, platform, slice(list.devices, list.num_devices).to_vec())
         };
         if devices.is_empty() {
             return Err(Error::new(ErrorKind::Plugin, "it has no devices"));
         }
+        let is_cpu = platform == "cpu";
         let has_kernels = is_cpu && api.register_kernels();
-        Ok(Self { api, handle: client, devices, is_cpu, has_kernels, identity })
+        Ok(Self { api, handle: client, devices, platform, is_cpu, has_kernels, identity })
     }
+}
+
+/// # Safety
+/// As for [`slice`].
+unsafe fn text(start: *const u8, length: usize) -> String {
+    // SAFETY: by the caller's promise.
+    String::from_utf8_lossy(unsafe { slice(start, length) }).into_owned()
 }
 
 /// A file's place, size and time, since to hash a plugin would take longer than most compiles.

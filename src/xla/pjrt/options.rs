@@ -21,6 +21,25 @@ struct BuildOptions {
     replicas: i64,
     #[prost(int64, tag = "5")]
     partitions: i64,
+    #[prost(message, optional, tag = "9")]
+    assignment: Option<Assignment>,
+}
+
+/// Which devices run a program. Without it, the first does, whatever `device_ordinal` says.
+#[derive(Message)]
+struct Assignment {
+    #[prost(int32, tag = "1")]
+    replicas: i32,
+    #[prost(int32, tag = "2")]
+    partitions: i32,
+    #[prost(message, repeated, tag = "3")]
+    by_partition: Vec<Replicas>,
+}
+
+#[derive(Message)]
+struct Replicas {
+    #[prost(int64, repeated, tag = "1")]
+    devices: Vec<i64>,
 }
 
 /// The value of one of XLA's flags.
@@ -32,7 +51,10 @@ struct Override {
 
 /// The options for a program that runs on the one device `ordinal`.
 pub fn encode(ordinal: usize, is_cpu: bool) -> Vec<u8> {
-    let build = BuildOptions { device_ordinal: ordinal as i64, replicas: 1, partitions: 1 };
+    let device_ordinal = ordinal as i64;
+    let by_partition = vec![Replicas { devices: vec![device_ordinal] }];
+    let assignment = Some(Assignment { replicas: 1, partitions: 1, by_partition });
+    let build = BuildOptions { device_ordinal, replicas: 1, partitions: 1, assignment };
     let mut overrides = BTreeMap::new();
     if is_cpu {
         // Otherwise `maximum`, `minimum` and their reductions drop NaN.

@@ -63,6 +63,38 @@ impl<T> Versioned<T> {
     }
 }
 
+/// An option or an attribute. These come in arrays, so they have no room to grow.
+#[repr(C)]
+pub struct NamedValue {
+    struct_size: usize,
+    extensions: *const c_void,
+    pub name: *const u8,
+    pub name_size: usize,
+    pub kind: c_int,
+    pub value: Payload,
+    pub value_size: usize,
+}
+
+#[repr(C)]
+pub union Payload {
+    pub string: *const u8,
+    flag: bool,
+}
+
+impl NamedValue {
+    pub fn flag(name: &'static str, flag: bool) -> Self {
+        Self {
+            struct_size: size_of::<Self>(),
+            extensions: null_mut(),
+            name: name.as_ptr(),
+            name_size: name.len(),
+            kind: BOOL,
+            value: Payload { flag },
+            value_size: 1,
+        }
+    }
+}
+
 /// The arguments of the function at `INDEX` in the table.
 pub trait Call {
     const INDEX: usize;
@@ -98,7 +130,7 @@ structs! {
     }
 
     ClientCreate = 10 {
-        create_options: *const c_void,
+        create_options: *const NamedValue,
         num_options: usize,
         key_value_get: [usize; 2],
         key_value_put: [usize; 2],
@@ -106,6 +138,7 @@ structs! {
         key_value_try_get: [usize; 2],
     }
     ClientPlatformName = 12 { client: Handle, name: *const u8, name_size: usize }
+    ClientPlatformVersion = 14 { client: Handle, text: *const u8, size: usize }
     ClientAddressableDevices = 16 { client: Handle, devices: *const Handle, num_devices: usize }
     Program { code: *const u8, code_size: usize, format: *const u8, format_size: usize }
     ClientCompile = 20 {
@@ -130,6 +163,14 @@ structs! {
         done_with_host_buffer: Handle,
         buffer: Handle,
     }
+
+    DeviceDescriptionAttributes = 25 {
+        description: Handle,
+        num_attributes: usize,
+        attributes: *const NamedValue,
+    }
+    DeviceDescriptionKind = 26 { description: Handle, text: *const u8, size: usize }
+    DeviceGetDescription = 29 { device: Handle, description: Handle }
 
     ExecutableDestroy = 40 { executable: Handle }
     ExecutableNumOutputs = 44 { executable: Handle, num_outputs: usize }
@@ -200,6 +241,13 @@ structs! {
     BufferReadyEvent = 72 { buffer: Handle, event: Handle }
     BufferOpaqueDeviceMemoryDataPointer = 76 { buffer: Handle, data: *const u8 }
 }
+
+/// Of `PJRT_Extension_Type`.
+pub const GPU_CUSTOM_CALL: c_int = 0;
+
+/// Of `PJRT_NamedValue_Type`.
+pub const STRING: c_int = 0;
+const BOOL: c_int = 4;
 
 /// Of `PJRT_Error_Code`.
 pub const RESOURCE_EXHAUSTED: c_int = 8;

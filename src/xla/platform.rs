@@ -1,0 +1,114 @@
+//! Platforms, and the clients behind them, which start on first use.
+//!
+//! The plugin that the user named serves the platform that its client reports. Any other platform
+//! has the plugin that we find for it. None ever stands in for another.
+
+use std::path::Path;
+use std::sync::{Mutex, OnceLock, PoisonError};
+
+use super::pjrt::Client;
+use super::{Device, install};
+use crate::error::{Error, ErrorKind, Result};
+use crate::settings;
+
+/// A kind of device. Each has its own plugin and client.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Platform {
+    Cpu,
+    Cuda,
+    /// That of the user's plugin, once it has loaded and is neither of the above.
+    Other,
+}
+
+/// A client that starts once. After a failure, the next call tries again.
+struct Lazy {
+    client: OnceLock<&'static Client>,
+    loading: Mutex<()>,
+}
+
+static CLIENTS: [Lazy; 3] = [const { Lazy::new() }; 3];
+static USERS: Lazy = Lazy::new();
+
+impl Lazy {
+    const fn new() -> Self {
+        Self { client: OnceLock::new(), loading: Mutex::new(()) }
+    }
+
+    fn get(&self, load: impl FnOnce() -> Result<&'static Client>) -> Result<&'static Client> {
+        if let Some(client) = self.client.get() {
+            return Ok(client);
+        }
+        let _loading = self.loading.lock().unwrap_or_else(PoisonError::into_inner);
+        let loaded = self.client.get().copied().map_or_else(load, Ok)?;
+        Ok(self.client.get_or_init(|| loaded))
+    }
+}
+
+impl Platform {
+    pub const ALL: [Self; 3] = [Self::Cpu, Self::Cuda, Self::Other];
+
+    fn known(name: &str) -> Option<Self> {
+        [Self::Cpu, Self::Cuda].into_iter().find(|it| it.name().eq_ignore_ascii_case(name))
+    }
+
+    fn of(client: &Client) -> Self {
+        Self::known(&client.platform).unwrap_or(Self::Other)
+    }
+
+    pub fn named(name: &str) -> Result<Self> {
+        if let Some(platform) = Self::known(name) {
+            return Ok(platform);
+        }
+        let fix = match users_client()?.filter(|client| Self::of(client) == Self::Other) {
+            Some(client) if client.platform.eq_ignore_ascii_case(name) => return Ok(Self::Other),
+            Some(client) => format!("GRADIX_PLUGIN is a plugin for `{}`", client.platform),
+            None => "another needs its plugin in GRADIX_PLUGIN".into(),
+        };
+        let message = format!("{name:?} is not a platform; there are `cpu` and `cuda`, and {fix}");
+        Err(Error::new(ErrorKind::Setting, message))
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Cpu => "cpu",
+            Self::Cuda => "cuda",
+            Self::Other => &USERS.client.get().expect("it has loaded").platform,
+        }
+    }
+
+    /// Finds and loads the plugin if need be.
+    pub fn client(self) -> Result<&'static Client> {
+        CLIENTS[self as usize].get(|| match (users_client()?, self) {
+            (Some(client), _) if Self::of(client) == self => Ok(client),
+            (_, Self::Cpu) => {
+                load(&install::cpu_plugin()?, "Delete that file, and it will be installed again")
+            }
+            (_, Self::Cuda) => load(&install::cuda::plugin()?, install::cuda::NEEDS),
+            (_, Self::Other) => unreachable!("it is the platform of the user's plugin"),
+        })
+    }
+}
+
+/// The first device of the user's plugin, or the CPU if they named none.
+///
+/// A plugin that does not load gives the CPU too, where the first use of XLA reports the failure.
+pub fn first_device() -> Device {
+    let client = users_client().ok().flatten();
+    client.map_or(Device::cpu(), |client| Device::new(Platform::of(client), 0))
+}
+
+/// The client of the plugin that the user named, if they named one.
+fn users_client() -> Result<Option<&'static Client>> {
+    let fix = "Point GRADIX_PLUGIN at a PJRT plugin that runs on this machine, or unset it";
+    match settings::plugin() {
+        Some(path) => USERS.get(|| load(&path, fix)).map(Some),
+        None => Ok(USERS.client.get().copied()),
+    }
+}
+
+fn load(path: &Path, fix: &str) -> Result<&'static Client> {
+    Client::load(path).map_err(|reason| {
+        let (path, reason) = (path.display(), reason.trim_end_matches('.'));
+        Error::new(ErrorKind::Plugin, format!("cannot load the XLA plugin {path}: {reason}. {fix}"))
+    })
+}
