@@ -13,6 +13,7 @@
 //! | Differentiate | [`grad`], [`value_and_grad`], [`Tape`], [`jvp`], [`vjp`], [`custom_vjp`], [`check_gradients`] |
 //! | Batch and loop | [`vmap()`], [`scan`], [`cond`], [`while_loop`] |
 //! | Compile | [`jit()`], [`cluster`], [`settings`] |
+//! | Choose a device | [`Device`], [`Tensor::to`], [`tree::to`], [`settings::try_init`] |
 //! | Train | [`trait@Tree`], [`nn`], [`optim`], [`data`] |
 //!
 //! Misuse panics at the caller's line. A failure from outside the program is an [`Error`].
@@ -113,6 +114,10 @@ mod transformations_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/jit.md")]
 mod jit_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/devices.md")]
+mod devices_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../README.md")]
