@@ -9,6 +9,7 @@ use std::io::stdin;
 use std::time::Instant;
 
 use gradix::prelude::*;
+use gradix::settings::{Eager, with_eager};
 use workloads::Workload;
 
 fn main() -> anyhow::Result<()> {
@@ -39,7 +40,8 @@ fn serve(name: &str, file: &str) -> anyhow::Result<()> {
     println!("ready");
     orders.next();
 
-    let mut workload = workload(name);
+    // The peers only read the file, so the weights that it replaces are drawn without compiling.
+    let mut workload = with_eager(Eager::Host, || workload(name));
     gradix::io::restore(file, &mut workload)?;
     let mut step: Box<dyn FnMut() -> Tensor> = match name {
         "call" => Box::new(|| add.call(&ones, &ones)),

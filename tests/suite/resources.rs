@@ -139,3 +139,29 @@ fn small_eager_ops_need_no_plugin_and_jit_says_that_it_does() {
     });
     assert_eq!(home.path().read_dir().unwrap().count(), 0);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn steps_reuse_their_temporaries_which_are_freed_once_idle() {
+    let faults = || {
+        let fields = std::fs::read_to_string("/proc/self/stat").unwrap();
+        fields.rsplit_once(") ").unwrap().1.split(' ').nth(7).unwrap().parse::<u64>().unwrap()
+    };
+    let resident = || memory_stats::memory_stats().unwrap().physical_mem as u64;
+    in_child(&[], || {
+        let (step, x) = (jit(|x: &Tensor| x.matmul(x.t()).sum(..)), Tensor::ones([4096, 8]));
+        let temporary = step.lower(&x).memory().unwrap().temporary;
+        assert!(temporary >= 64 << 20, "glibc would reuse a block of {temporary} bytes itself");
+        let take_steps = |n| (0..n).for_each(|_| assert_eq!(step.call(&x).item(), 2f32.powi(27)));
+        take_steps(2);
+        let (before, busy) = (faults(), resident());
+        take_steps(20);
+        // A new block takes 16,384 faults, or with huge pages about 512 at its ragged ends.
+        assert!(faults() - before < 20 * 256, "{} page faults", faults() - before);
+        let is_freed = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            resident() < busy - temporary / 2
+        };
+        assert!((0..600).any(is_freed), "{} of {busy} bytes are still resident", resident());
+    });
+}

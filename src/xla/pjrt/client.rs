@@ -30,6 +30,10 @@ impl Client {
         let identity = identify(path);
         let client = Self::start(Api::load(path)?, identity);
         let client = client.map_err(|error| format!("it does not start ({error})"))?;
+        #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+        if let (true, Ok(path)) = (client.is_cpu, path.canonicalize()) {
+            super::recycle::install(&path);
+        }
         exit::guard();
         Ok(Box::leak(Box::new(client)))
     }

@@ -10,6 +10,8 @@ mod exit;
 mod ffi;
 mod optimized;
 mod options;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod recycle;
 #[cfg(feature = "io")]
 mod signature;
 mod sys;

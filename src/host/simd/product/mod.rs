@@ -26,7 +26,7 @@ use super::{Isa, Threads};
 const RATE: usize = 40;
 
 /// Tasks for each thread. More of them even out a late start, but each packs its own operands.
-const TASKS: usize = 4;
+const TASKS: usize = 2;
 
 /// `c[batch, row, column]` is the sum over `terms` of `a[batch, row, term] * b[batch, term, column]`.
 ///
