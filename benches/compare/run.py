@@ -12,11 +12,11 @@ import math
 import os
 import re
 import shutil
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -50,6 +50,13 @@ class Contender:
     def steps(self, count: int) -> float:
         seconds, self.result = map(float, self.ask(str(count)).split())
         return seconds / count
+
+    def take_turn(self) -> None:
+        """It is stopped between turns, or PyTorch's idle threads would spin into the next."""
+        self.process.send_signal(signal.SIGCONT)
+        self.steps(1)
+        self.times.append(self.steps(self.count))
+        self.process.send_signal(signal.SIGSTOP)
 
     def memory_mib(self, key: str) -> float:
         status = Path(f"/proc/{self.process.pid}/status").read_text()
@@ -120,11 +127,12 @@ def measure(commands: dict[str, list[str]], rounds: int, seconds: float) -> dict
         while (each := contender.steps(contender.count)) * contender.count < seconds / 4:
             contender.count *= 4
         contender.count = max(1, round(seconds / each))
+        contender.process.send_signal(signal.SIGSTOP)
     for _ in range(rounds):
         for contender in contenders.values():
-            time.sleep(0.05)  # For the last contender's threads to stop spinning.
-            contender.times.append(contender.steps(contender.count))
+            contender.take_turn()
     for contender in contenders.values():
+        contender.process.send_signal(signal.SIGCONT)
         contender.growth_mib = contender.memory_mib("VmHWM") - contender.start_up_mib
         contender.process.communicate()
     return contenders
