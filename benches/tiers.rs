@@ -24,6 +24,7 @@ fn microseconds(work: impl FnOnce()) -> f64 {
 }
 
 fn main() {
+    settings::set_device(gradix::Device::cpu()); // No other has two tiers.
     settings::set_disk_cache(false);
     let gradient = |length| grad(|x| (x.tanh() * x).sum(..), &Tensor::<f32>::ones([length]));
     let cold = microseconds(|| (1..=200).for_each(|n| _ = gradient(n * 10).wait()));

@@ -141,7 +141,7 @@ pub fn device() -> Result<Device> {
 #[cold]
 fn read_device() -> Result<Device> {
     let device = match DEVICE.get() {
-        None => xla::first_device(),
+        None => xla::first_device()?,
         Some(name) => name.to_string_lossy().parse().map_err(|error: Error| {
             Error::new(error.kind(), format!("{} is {name:?}: {error}", DEVICE.variable))
         })?,

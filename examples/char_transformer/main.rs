@@ -107,6 +107,7 @@ fn tokenize(text: &str) -> Result<(Tensor<u32>, Tensor<i32>)> {
 }
 
 fn train(options: &Options, out: &mut impl Write) -> Result<()> {
+    gradix::settings::try_init()?;
     let (alphabet, text) = tokenize(&match &options.text {
         Some(file) => std::fs::read_to_string(file).context(format!("cannot read {file:?}"))?,
         None => DOCS.into(),

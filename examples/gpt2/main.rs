@@ -76,6 +76,7 @@ fn encode(tokenizer: &Tokenizer, prompt: &str, config: &Config) -> Result<Vec<u3
 
 fn run(options: &Options, out: &mut impl Write) -> Result<()> {
     ensure!(!options.prompt.is_empty(), "the prompt is empty; give --prompt some text to continue");
+    gradix::settings::try_init()?;
     let file = |name| hub::file(&options.model, name);
     let config = Config::read(&file("config.json")?)?;
     let tokenizer = Tokenizer::from_file(file("tokenizer.json")?).map_err(Error::from_boxed);

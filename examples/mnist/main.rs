@@ -3,6 +3,7 @@
 //! ```sh
 //! cargo run --release --example mnist                # a sample kept in the repository
 //! cargo run --release --example mnist -- --download  # all 70,000 images
+//! cargo run --release --example mnist -- --device cuda
 //! ```
 
 mod dataset;
@@ -17,7 +18,7 @@ use std::io::Write;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use gradix::optim::{Adam, Optimizer, Schedule};
-use gradix::{data, io, nn, prelude::*};
+use gradix::{data, io, nn, prelude::*, settings};
 use indicatif::{ProgressBar, ProgressIterator};
 use options::Options;
 
@@ -65,6 +66,12 @@ fn train_step(net: &mut Net, adam: &mut Adam<Net>, x: &Tensor<u8>, labels: &Tens
 }
 
 fn run(options: &Options, out: &mut impl Write) -> Result<()> {
+    let device = options.device.map_or_else(settings::device, Ok)?;
+    settings::with_device(device, || train(options, out))
+}
+
+fn train(options: &Options, out: &mut impl Write) -> Result<()> {
+    settings::try_init()?;
     let (train, test) = dataset::open(options, out)?;
     let steps = train.labels.size().div_ceil(options.batch_size);
 

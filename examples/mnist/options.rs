@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Parser;
 use clap::builder::{PathBufValueParser, RangedI64ValueParser, TypedValueParser};
+use gradix::Device;
 
 use crate::{download, plot};
 
@@ -24,6 +25,10 @@ pub struct Options {
     /// Where --download fetches from
     #[arg(long, value_name = "URL", default_value = download::MIRROR, requires = "download")]
     pub mirror: String,
+
+    /// Where to train: cpu, cuda, cuda:1 and so on [default: GRADIX_DEVICE, or cpu]
+    #[arg(long)]
+    pub device: Option<Device>,
 
     /// Passes over the training images
     #[arg(long, default_value_t = 5, value_parser = count())]

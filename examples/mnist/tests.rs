@@ -228,6 +228,13 @@ fn a_stopped_and_resumed_run_ends_with_the_same_bits() {
 }
 
 #[test]
+fn a_device_that_is_not_there_is_an_error() {
+    assert!(parse(&["--device", "gpu"]).unwrap_err().to_string().contains("`cpu` and `cuda`"));
+    let error = crate::run(&parse(&["--device", "cpu:999"]).unwrap(), &mut Vec::new()).unwrap_err();
+    assert!(error.to_string().starts_with("there is no cpu:999"), "{error}");
+}
+
+#[test]
 fn a_short_run_learns_and_counts_every_test_image() {
     let folder = small_data(1000, 503);
     let plot = folder.path().join("plot.svg");

@@ -75,6 +75,7 @@ fn fit(counts: &Tensor<f64>, steps: usize) -> Result<Tensor<f64>> {
 }
 
 fn run(options: &Options) -> Result<Vec<f64>> {
+    gradix::settings::try_init()?;
     let exact = observe(&Tensor::new(TRUTH));
     let counts = &exact * (0.1 * Prng::new(0).normal_like(&exact)).exp(); // About 10% off.
     let fitted = fit(&counts, 800)?;

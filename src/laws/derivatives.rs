@@ -33,7 +33,7 @@ impl Case {
         })
     }
 
-    fn forward(&self) -> Self {
+    pub(super) fn forward(&self) -> Self {
         let f = self.f.clone();
         self.derived("jvp", move |x| jvp(|x| f(x), x, &direction(x)).1)
     }

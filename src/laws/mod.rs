@@ -12,6 +12,7 @@ mod batching;
 mod compare;
 mod coverage;
 mod derivatives;
+mod devices;
 mod draw;
 mod nans;
 mod programs;

@@ -34,7 +34,7 @@ impl<T: Element> Tensor<T> {
     ///
     /// Unlike `println!`, it shows the data inside `jit`, loops and branches. A gradient that
     /// recomputes the value does not print it again, and `vmap` prints all the examples at once.
-    /// It prints nothing in an exported program, or on a device other than the CPU.
+    /// It prints nothing in an exported program, or in one compiled for a device other than the CPU.
     ///
     /// ```
     /// # use gradix::prelude::*;

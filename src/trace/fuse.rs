@@ -45,15 +45,15 @@ fn run(name: &str, operands: &[&Value], size: usize, body: &mut dyn FnMut() -> V
     let place = place::common(operands.iter().copied()).or_panic(name);
     let bound = || if size < STAGE_FROM { 0 } else { usize::MAX };
     if !eager::prefers_xla(place, bound).or_panic(name) {
-        return body();
+        return body().at(place); // The result may be a constant.
     }
     let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name);
     let (program, operands) = (&staged.program, staged.operands([]));
-    let place = place::common(operands.iter().copied()).or_panic(name);
+    let place = place::common(operands.iter().copied()).or_panic(name).or(place);
     if !program.steps.is_empty() && eager::prefers_xla(place, || cost(program)).or_panic(name) {
-        return bind(Op::Call(eager::intern(program.clone())), &operands);
+        return bind(Op::Call(eager::intern(program.clone())), &operands).at(place);
     }
-    replay(program, &operands).remove(0)
+    replay(program, &operands).remove(0).at(place)
 }
 
 /// `body` of `operands`, marked in a staged program as `composite` if it is of `f32`.

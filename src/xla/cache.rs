@@ -5,8 +5,9 @@
 //! while compiling, and the shortcut takes none but the program's.
 
 use std::cell::Cell;
+use std::io::{Write, stderr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, OnceLock, PoisonError, Weak};
 
 use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
@@ -18,7 +19,7 @@ use super::lower::{Target, lower};
 use super::pjrt::{Client, Executable};
 use crate::error::Result;
 use crate::host::simd::Isa;
-use crate::ir::Program;
+use crate::ir::{Note, Op, Program};
 use crate::settings;
 
 /// Linux allows a process 65,530 memory mappings by default, and the plugin crashes past them.
@@ -93,6 +94,9 @@ impl Cache {
                 true => Target::Printing,
                 false => Target::Portable,
             };
+            if target == Target::Portable {
+                warn_of_prints(program, device);
+            }
             Ok(lower(program, target))
         })
     }
@@ -168,6 +172,17 @@ impl Cache {
             evicted.push(slots.remove(&key));
         }
         drop(slots); // Before the executables, which are slow to unload.
+    }
+}
+
+/// Says, once, that a device which cannot call back into this process leaves prints out.
+fn warn_of_prints(program: &Program, device: Device) {
+    static WARNED: Once = Once::new();
+    let is_print = |op: &Op| matches!(op, Op::Note(note) if matches!(**note, Note::Print(_)));
+    if program.steps.iter().any(|step| step.op.contains(&is_print)) {
+        let fix = "Return the tensor and print it outside, or run on the CPU.";
+        let warning = format!("`print` does nothing in a program compiled for {device}. {fix}");
+        WARNED.call_once(|| _ = writeln!(stderr(), "gradix: warning: {warning}"));
     }
 }
 

@@ -90,11 +90,8 @@ impl Platform {
 }
 
 /// The first device of the user's plugin, or the CPU if they named none.
-///
-/// A plugin that does not load gives the CPU too, where the first use of XLA reports the failure.
-pub fn first_device() -> Device {
-    let client = users_client().ok().flatten();
-    client.map_or(Device::cpu(), |client| Device::new(Platform::of(client), 0))
+pub fn first_device() -> Result<Device> {
+    Ok(users_client()?.map_or(Device::cpu(), |client| Device::new(Platform::of(client), 0)))
 }
 
 /// The client of the plugin that the user named, if they named one.

@@ -17,7 +17,9 @@ pub fn in_child(variables: &[(&str, &str)], body: impl FnOnce()) -> String {
     gradix::jit(|x: &gradix::Tensor| -x).call(&gradix::Tensor::scalar(1.0)).wait();
     let output = Command::new(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
+        .arg("--include-ignored")
         .envs([(VARIABLE, "1"), ("GRADIX_DISK_CACHE", "0"), ("GRADIX_EAGER", "")])
+        .env("GRADIX_DEVICE", "cpu") // Counts are those of the host's tier.
         .envs(variables.iter().copied())
         .output()
         .unwrap();

@@ -29,6 +29,7 @@ pub fn in_children(count: u64, body: impl FnOnce(u64)) {
         let output = Command::new(std::env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
             .env(VARIABLE, number.to_string())
+            .env("GRADIX_DEVICE", "cpu")
             .output()
             .unwrap();
         let (status, stderr) = (output.status, String::from_utf8_lossy(&output.stderr));

@@ -1,5 +1,8 @@
 //! Tensors on several devices. The CPU plugin has four, and none of these tests relies on the default.
 
+#[cfg(target_os = "linux")]
+mod plugins;
+
 use approx::assert_abs_diff_eq;
 use gradix::optim::{Adam, Optimizer, Sgd};
 use gradix::prelude::*;
@@ -232,6 +235,17 @@ fn files_load_on_the_default_device_and_restore_in_place() {
     assert_holds(&f.call(&pair(3)), 3, &[1.0, 4.0]);
     let error = f.try_call(&w).unwrap_err().to_string();
     assert!(error.contains("is on cpu:2, but f32[2] is on cpu:3"), "{error}");
+}
+
+#[test]
+fn only_the_products_of_16_bit_floats_may_round_their_operands_to_tf32() {
+    fn precisions<T: Float>() -> [usize; 2] {
+        let f = jit(|x: &Tensor<T>| (x.matmul(x), x.conv(x)));
+        let text = f.lower(&Tensor::ones([2, 2, 2])).stablehlo();
+        ["precision HIGHEST", "precision DEFAULT"].map(|word| text.matches(word).count())
+    }
+    assert_eq!([precisions::<f32>(), precisions::<f64>()], [[4, 0]; 2]);
+    assert_eq!([precisions::<f16>(), precisions::<bf16>()], [[0, 4]; 2]);
 }
 
 #[test]
