@@ -28,6 +28,8 @@ pub enum ErrorKind {
     Data,
     /// A file could not be read or written, or is damaged or of another format.
     File,
+    /// MPI could not be started, or another process has left the job.
+    Process,
 }
 
 /// A result whose failure is an [`Error`].

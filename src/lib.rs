@@ -34,6 +34,8 @@ mod jit;
 #[cfg(test)]
 mod laws;
 mod metrics;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 pub mod nn;
 mod ops;
 pub mod optim;

@@ -115,6 +115,19 @@ impl Value {
         if self.dtype() == dtype { self.clone() } else { bind(Op::Convert(dtype), &[self]) }
     }
 
+    /// `scale` times this sum, which was taken in a wider type, as `dtype`. Integers wrap first and
+    /// then round to the nearest. Bools are not scaled.
+    #[track_caller]
+    pub fn scaled_sum(&self, scale: f64, dtype: DType) -> Self {
+        if scale == 1.0 || dtype == DType::Bool {
+            self.cast(dtype)
+        } else if dtype.is_float() {
+            (self * scale).cast(dtype)
+        } else {
+            (self.cast(dtype).cast(DType::F64) * scale).unary(Unary::Round).cast(dtype)
+        }
+    }
+
     #[track_caller]
     pub fn stop_gradient(&self) -> Self {
         bind(Op::StopGradient, &[self])

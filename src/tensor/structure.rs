@@ -52,6 +52,16 @@ impl Display for Part {
     }
 }
 
+/// One item a line, as in ``has `weight`: f32[2]``.
+impl Display for Structure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|(path, part)| match path.is_empty() {
+            true => writeln!(f, "has {part}"),
+            false => writeln!(f, "has `{path}`: {part}"),
+        })
+    }
+}
+
 impl Structure {
     pub fn of(tree: &impl Tree) -> Self {
         Self::walked(|walk| tree.walk(walk))
