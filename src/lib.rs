@@ -14,6 +14,7 @@
 //! | Batch and loop | [`vmap()`], [`scan`], [`cond`], [`while_loop`] |
 //! | Compile | [`jit()`], [`cluster`], [`settings`] |
 //! | Choose a device | [`Device`], [`Tensor::to`], [`tree::to`], [`settings::try_init`] |
+//! | Use several devices | [`replicate`], [`cross_replica_sum`], [`all_gather`], [`replica_id`] |
 //! | Train | [`trait@Tree`], [`nn`], [`optim`], [`data`] |
 //!
 //! Misuse panics at the caller's line. A failure from outside the program is an [`Error`].
@@ -61,7 +62,9 @@ pub use half::{bf16, f16};
 pub use jit::{Annotation, Jit, Lowered, Mut, Ref, Signature, Static, Traceable, jit};
 #[cfg(feature = "io")]
 pub use jit::{Exported, Results};
+pub use jit::{Shared, replicate};
 pub use metrics::{Metrics, metrics};
+pub use ops::replicas::{all_gather, cross_replica_sum, replica_id};
 pub use ops::{AnyOperand, Ellipsis, NewAxis, Subscript};
 pub use ops::{ConvOptions, OneHotOptions, PadMode, Padding, PoolOptions};
 pub use ops::{RunningOptions, SearchOptions};
@@ -112,6 +115,10 @@ mod tensors_page {}
 #[cfg(doctest)]
 #[doc = include_str!("../docs/transformations.md")]
 mod transformations_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/replicas.md")]
+mod replicas_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/jit.md")]

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::derived::Mode;
 use super::{Deltas, add, control, or_zeros, pointwise};
 use crate::control::untyped::Traced;
-use crate::ir::{Conv, Dot, Op, Padding, Reduce, Scatter, Shape, Span};
+use crate::ir::{Collective, Conv, Dot, Op, Padding, Reduce, Scatter, Shape, Span};
 use crate::trace::{Record, Value, bind, fuse, refs};
 
 /// How an op's result depends on its float operands.
@@ -33,7 +33,7 @@ pub fn class(op: &Op) -> Class {
         Op::Slice(_) | Op::Pad(_) | Op::Concat(_) => Class::Linear,
         Op::DynamicSlice { .. } | Op::DynamicUpdate { .. } => Class::Linear,
         Op::Gather { .. } | Op::Scatter { .. } => Class::Linear,
-        Op::Reduce(Reduce::Sum, _) | Op::CumSum(_) => Class::Linear,
+        Op::Reduce(Reduce::Sum, _) | Op::CumSum(_) | Op::Collective(..) => Class::Linear,
         Op::Dot(_) | Op::Conv(_) => Class::Bilinear,
         Op::Reduce(Reduce::Max | Reduce::Min, _) => Class::Extreme,
         Op::Call(_) | Op::Checkpoint(_) | Op::Custom(..) | Op::Fused(..) => Class::Control,
@@ -161,6 +161,7 @@ fn pull(record: &Record, i: usize, dy: &Value) -> Value {
         Op::Scatter { batch, axis, .. } if i == 2 => dy.gather(&operands[1], batch, axis),
         Op::Scatter { mode: Scatter::Set, .. } => bind(op.clone(), &[dy, &operands[1], &zeros(2)]),
         Op::Scatter { mode: Scatter::Add | Scatter::Max, .. } => dy.clone(),
+        Op::Collective(kind, replicas) => collective(kind, replicas, dy).reshape(x.shape()),
         Op::Dot(ref settings) => dot(settings, i, x.rank(), &operands[1 - i], dy),
         Op::Conv(ref settings) => conv(settings, i, &operands[1 - i], dy),
         Op::Concat(_) | Op::Call(_) | Op::Checkpoint(_) | Op::Custom(..) | Op::Cond(_) => {
@@ -173,6 +174,18 @@ fn pull(record: &Record, i: usize, dy: &Value) -> Value {
             unreachable!("`reverse` takes it")
         }
     }
+}
+
+/// Every replica used this one's operand, so its gradient is the sum of what they found for it.
+fn collective(kind: Collective, replicas: usize, dy: &Value) -> Value {
+    let among = |kind| Op::Collective(kind, replicas);
+    let wide = dy.cast(dy.dtype().accumulator());
+    let total = bind(among(Collective::CrossReplicaSum), &[&wide]).cast(dy.dtype());
+    if kind != Collective::AllGather {
+        return total;
+    }
+    let own = bind(among(Collective::ReplicaId), &[]);
+    bind(Op::DynamicSlice { axis: 0, length: 1 }, &[&total, &own])
 }
 
 /// The padding that puts a slice back where it was in an axis of this length.

@@ -52,6 +52,7 @@ pub fn cost(op: &Op, operands: &[&Type], result: &Type) -> usize {
                 .saturating_add(runs.saturating_mul(4))
                 .saturating_add(arranging(operands, size))
         }
+        Op::Collective(..) => return usize::MAX,
         Op::Call(_)
         | Op::Cond(_)
         | Op::While { .. }

@@ -70,6 +70,7 @@ pub fn run(op: &Op, operands: &[View], result: &Type) -> Result<Array> {
         Op::Dot(settings) => dot::dot(settings, x[0], x[1], result),
         Op::Conv(settings) => conv::conv(settings, x[0], x[1], result),
 
+        Op::Collective(..) => unreachable!("it is made only while replicas are traced"),
         Op::Call(_)
         | Op::Cond(_)
         | Op::While { .. }

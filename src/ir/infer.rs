@@ -67,6 +67,7 @@ impl Op {
                 (x.dtype.is_float() && *exponent_bits > 0).then(|| x.clone())
             }
             (Op::StopGradient | Op::Note(_), &[x]) => Some(x.clone()),
+            (Op::Collective(kind, replicas), _) => kind.infer(*replicas, operands),
             (Op::Reduce(kind, axes), [x]) if ascending(axes, x.rank()) => {
                 let kept = (0..x.rank()).filter(|axis| !axes.contains(axis));
                 let takes = *kind != Reduce::Sum || x.dtype != DType::Bool;

@@ -10,6 +10,7 @@ mod operations;
 mod pointwise;
 mod print;
 mod program;
+mod replicas;
 mod simplify;
 pub mod special;
 mod split;
@@ -20,6 +21,7 @@ pub use op::{Composite, Fused};
 pub use op::{Conv, ConvRole, Custom, Dot, Op, Padding, Reduce, Scan, Scatter, Span};
 pub use pointwise::{Binary, Compare, Unary};
 pub use program::{Program, Step, Var};
+pub use replicas::Collective;
 #[cfg(feature = "proptest")]
 pub use types::MAX_RANK;
 pub use types::{Shape, Type, Types, broadcast_shapes};

@@ -5,7 +5,7 @@ use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use super::{Binary, Compare, Note, Program, Shape, Unary};
+use super::{Binary, Collective, Compare, Note, Program, Shape, Unary};
 use crate::promote::{DType, Scalar};
 
 /// A primitive operation with its settings. Each takes empty tensors.
@@ -37,6 +37,8 @@ pub enum Op {
     StopGradient,
     /// The identity, with something to say about its operand.
     Note(Arc<Note>),
+    /// Among this many replicas. It exists only in programs that run on them all.
+    Collective(Collective, usize),
 
     Reshape(Shape),
     /// To this shape, by NumPy's rule.

@@ -43,7 +43,7 @@ impl Program {
             Op::Constant(_) | Op::Iota(_) | Op::Bitcast(_) | Op::StopGradient => 0,
             Op::Reshape(_) | Op::Broadcast(_) | Op::Transpose(_) | Op::Reverse(_) => 0,
             Op::Slice(_) | Op::Pad(_) | Op::Concat(_) | Op::Note(_) => 0,
-            Op::DynamicSlice { .. } | Op::DynamicUpdate { .. } => 0,
+            Op::DynamicSlice { .. } | Op::DynamicUpdate { .. } | Op::Collective(..) => 0,
             Op::Gather { .. } | Op::Scatter { mode: Scatter::Set, .. } => 0,
         }
     }

@@ -16,6 +16,7 @@ impl Op {
                 Note::Print(_) => "Print".into(),
                 Note::Nan(_) => "DebugNans".into(),
             },
+            Op::Collective(kind, _) => format!("{kind:?}"),
             Op::Call(_) => "Jit".into(),
             Op::Cond(_) => "Cond".into(),
             Op::While { .. } => "WhileLoop".into(),

@@ -1,4 +1,4 @@
-//! The three kinds of argument: inputs, state and constants.
+//! The kinds of argument: inputs, state and constants.
 
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -34,6 +34,30 @@ impl<T> Deref for Static<T> {
     }
 }
 
+/// An input that every replica of a [`replicate`](super::replicate()) reads whole, where a plain `&`
+/// is split. It is copied to each device once. To [`jit`](super::jit()) it is just an input.
+///
+/// The type of a [`Jit`](super::Jit) names it as `Shared<Ref<T>>`.
+///
+/// ```
+/// # use gradix::{Device, Shared, nn, prelude::*, replicate};
+/// let cpus = Device::list("cpu")?;
+/// let predict = replicate(&cpus[..2], |model: Shared<&nn::Linear>, x: &Tensor| model.forward(x));
+/// let model = nn::Linear::new(3, 5, &mut Prng::new(0));
+/// assert_eq!(predict.call(Shared(&model), &Tensor::ones([8, 3])).shape(), [8, 5]);
+/// # Ok::<(), gradix::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub struct Shared<T>(pub T);
+
+impl<T> Deref for Shared<&T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.0
+    }
+}
+
 /// One argument of a call.
 pub trait Argument {
     fn walk<'a>(&'a self, walk: &mut Walk<'a>);
@@ -43,6 +67,11 @@ pub trait Argument {
     }
 
     fn is_constant(&self) -> bool {
+        false
+    }
+
+    /// Whether replicas split it.
+    fn is_batch(&self) -> bool {
         false
     }
 
@@ -81,6 +110,10 @@ impl<T: Tree> Argument for &T {
     fn walk<'a>(&'a self, walk: &mut Walk<'a>) {
         T::walk(self, walk);
     }
+
+    fn is_batch(&self) -> bool {
+        true
+    }
 }
 
 impl<T: Tree> Kind for Ref<T> {
@@ -93,6 +126,29 @@ impl<T: Tree> Kind for Ref<T> {
 
     fn lend(stand_in: &mut T) -> &T {
         stand_in
+    }
+}
+
+impl<T: Tree> Declared for Shared<&T> {
+    type Kind = Shared<Ref<T>>;
+}
+
+impl<T: Tree> Argument for Shared<&T> {
+    fn walk<'a>(&'a self, walk: &mut Walk<'a>) {
+        T::walk(self.0, walk);
+    }
+}
+
+impl<T: Tree> Kind for Shared<Ref<T>> {
+    type At<'a> = Shared<&'a T>;
+    type StandIn = T;
+
+    fn stand_in(argument: &Shared<&T>, symbols: &mut Symbols) -> T {
+        rebuild(argument.0, symbols)
+    }
+
+    fn lend(stand_in: &mut T) -> Shared<&T> {
+        Shared(stand_in)
     }
 }
 

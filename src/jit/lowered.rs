@@ -27,7 +27,7 @@ use crate::xla::{self, Device};
 #[derive(Clone)]
 pub struct Lowered {
     pub(super) program: Arc<Program>,
-    pub(super) device: Device,
+    pub(super) devices: Arc<[Device]>,
 }
 
 impl Lowered {
@@ -44,7 +44,7 @@ impl Lowered {
 
     /// What XLA made of the program: its fusions, copies and calls to kernels.
     pub fn optimized(&self) -> Result<String> {
-        xla::optimized_text(&self.program, self.device)
+        xla::optimized_text(&self.program, &self.devices)
     }
 
     /// The values that [`annotate`](crate::Tensor::annotate) labelled, in the order they are
@@ -68,12 +68,12 @@ impl Lowered {
 
     /// The memory that XLA plans for one call.
     pub fn memory(&self) -> Result<xla::MemoryStats> {
-        xla::memory_stats(&self.program, self.device)
+        xla::memory_stats(&self.program, &self.devices)
     }
 
     /// Compiles the program without running it, so that the first call need not.
     pub fn compile(&self) -> Result<()> {
-        xla::compile(&self.program, self.device)
+        xla::compile(&self.program, &self.devices)
     }
 }
 

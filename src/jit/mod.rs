@@ -9,6 +9,7 @@ mod explain;
 #[cfg(feature = "io")]
 mod export;
 mod lowered;
+mod replicate;
 mod signature;
 #[cfg(test)]
 mod tests;
@@ -16,17 +17,20 @@ mod traced;
 
 use std::sync::Arc;
 
-pub use arguments::{Mut, Ref, Static};
+pub use arguments::{Mut, Ref, Shared, Static};
 #[cfg(feature = "io")]
 pub use export::{Exported, Results};
 pub use lowered::{Annotation, Lowered};
+pub use replicate::replicate;
 pub use signature::{Signature, Traceable};
 
 use self::arguments::Arguments;
 use self::cache::Cache;
 use self::explain::History;
+use self::replicate::Plan;
 use self::traced::{Traced, joint_device};
 use crate::error::{OrPanic, Result};
+use crate::ops::replicas::{replicas, with_replicas};
 use crate::tensor::tree::{Visit, Walk, rebuild};
 use crate::trace::{is_staging, place};
 use crate::xla::Device;
@@ -35,7 +39,8 @@ use crate::{metrics, settings};
 type Closure<'f, S> =
     dyn for<'a> Fn(<S as Signature>::Args<'a>) -> <S as Signature>::Output + Send + Sync + 'f;
 
-/// A closure that runs as compiled XLA programs, one per signature. Made by [`jit`].
+/// A closure that runs as compiled XLA programs, one per signature. Made by [`jit`] or
+/// [`replicate`](replicate()).
 ///
 /// A struct field names it by the kinds of its arguments:
 ///
@@ -53,6 +58,8 @@ pub struct Jit<'f, S: Signature> {
     closure: Box<Closure<'f, S>>,
     cache: Cache<S::Output>,
     history: History,
+    /// The devices of a `replicate`.
+    replicas: Option<Arc<[Device]>>,
 }
 
 /// Compiles `f`, a closure of up to eight arguments, with XLA. Run it with `call`.
@@ -90,6 +97,7 @@ where
         closure: Box::new(move |args| f.apply(args)),
         cache: Cache::default(),
         history: History::new(),
+        replicas: None,
     }
 }
 
@@ -112,8 +120,11 @@ impl<S: Signature> Jit<'_, S> {
     fn lowered(&self, args: &S::Args<'_>) -> Lowered {
         let (traced, mut walk) = (self.traced(args), Walk::default());
         args.list().into_iter().for_each(|argument| argument.walk(&mut walk));
-        let device = joint_device(&traced.staged.operands(walk.values()), traced.device);
-        Lowered { program: traced.staged.program.clone(), device }
+        let devices = match &self.replicas {
+            Some(devices) => devices.clone(),
+            None => [joint_device(&traced.staged.operands(walk.values()), traced.device)].into(),
+        };
+        Lowered { program: traced.staged.program.clone(), devices }
     }
 
     /// The trace for these arguments, which is made if it is new.
@@ -121,7 +132,7 @@ impl<S: Signature> Jit<'_, S> {
     fn traced(&self, args: &S::Args<'_>) -> Arc<Traced<S::Output>> {
         let mut walk = Walk::default();
         args.list().into_iter().for_each(|argument| argument.walk(&mut walk));
-        let device = device_of(&walk).or_panic("jit");
+        let device = self.device_of(&walk).or_panic(self.name());
         match self.cache.find(device, &walk.items) {
             Some(traced) => traced,
             None => self.trace(device, args),
@@ -133,8 +144,8 @@ impl<S: Signature> Jit<'_, S> {
         let mut walk = Walk::with_capacity(32);
         let list = args.list();
         list.iter().for_each(|argument| argument.walk(&mut walk));
-        let device = device_of(&walk)?;
-        if settings::debug_nans()? {
+        let device = self.device_of(&walk)?;
+        if settings::debug_nans()? && self.replicas.is_none() {
             drop(list);
             return Ok(settings::with_device(device, || (self.closure)(args)));
         }
@@ -156,22 +167,32 @@ impl<S: Signature> Jit<'_, S> {
 
     #[track_caller]
     fn trace(&self, device: Device, args: &S::Args<'_>) -> Arc<Traced<S::Output>> {
-        let traced = Traced::new(device, &args.list(), |symbols, check_state| {
+        let plan = self.replicas.as_ref().map(|devices| Plan::new(devices, &args.list()));
+        let plan = plan.transpose().or_panic(self.name());
+        let among = self.replicas.as_deref().map(<[_]>::len).or(replicas());
+        let traced = Traced::new(device, plan, &args.list(), |symbols, check_state| {
             let mut stand_ins = S::stand_ins(args, symbols);
-            let run = || (self.closure)(S::lend(&mut stand_ins));
+            let run = || with_replicas(among, || (self.closure)(S::lend(&mut stand_ins)));
             let output = settings::with_device(device, || settings::with_debug_nans(false, run));
             check_state(&S::lend(&mut stand_ins).list()).map(|state| (output, state))
         });
-        let (traced, known) = (traced.or_panic("jit"), self.cache.latest_first());
+        let (traced, known) = (traced.or_panic(self.name()), self.cache.latest_first());
         let signatures = known.iter().map(|traced| (traced.device, &traced.arguments[..]));
         self.history.note(explain::difference(signatures, device, &args.list()), is_staging());
         metrics::TRACES.add(1);
         self.cache.insert(traced)
     }
-}
 
-/// The device of a call's arguments.
-#[track_caller]
-fn device_of(arguments: &Walk) -> Result<Device> {
-    place::or_default(place::common(arguments.values()).or_panic("jit"))
+    /// The device of a call with these arguments.
+    #[track_caller]
+    fn device_of(&self, arguments: &Walk) -> Result<Device> {
+        match &self.replicas {
+            Some(devices) => Ok(replicate::first_device(devices)),
+            None => place::or_default(place::common(arguments.values()).or_panic("jit")),
+        }
+    }
+
+    fn name(&self) -> &'static str {
+        if self.replicas.is_some() { "replicate" } else { "jit" }
+    }
 }

@@ -14,7 +14,7 @@ use crate::tensor::tree::Visit;
 pub trait Sealed {}
 
 /// The type of a [`Jit`]: `fn(A, B, ..) -> R`, where each argument is [`Ref`](super::Ref),
-/// [`Mut`](super::Mut), `bool` or [`Static`](super::Static), and `R` is a [`Tree`]. Sealed.
+/// [`Mut`](super::Mut), [`Shared`](super::Shared), `bool` or [`Static`](super::Static), and `R` is a [`Tree`]. Sealed.
 pub trait Signature: Sealed + 'static {
     /// What a call returns.
     type Output: Tree;
@@ -101,7 +101,7 @@ macro_rules! signatures {
             /// Panics if the closure changes the form of its state, or where `try_call` fails.
             #[track_caller]
             pub fn call<'a>(&self, $($name: $kind::At<'a>),*) -> R {
-                self.run(($($name,)*)).or_panic("jit")
+                self.run(($($name,)*)).or_panic(self.name())
             }
 
             /// `call`, with a failure of the plugin or the device as an error. State is then as it

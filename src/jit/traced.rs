@@ -5,9 +5,11 @@ use std::sync::Arc;
 use smallvec::SmallVec;
 
 use super::arguments::{Argument, Symbols};
+use super::replicate::Plan;
 use crate::error::{OrPanic, Result};
 use crate::ir::Op;
-use crate::tensor::tree::{Item, Walk, values};
+use crate::ops::replicas::replicas;
+use crate::tensor::tree::{Item, Walk, leaves, values};
 use crate::tensor::{Structure, Tree};
 use crate::trace::{Staged, Value, Values, bind_all, is_staging, launch, place, stage, types};
 use crate::xla::Device;
@@ -17,6 +19,10 @@ pub struct Traced<R> {
     /// The signature: the device of the arguments, and the structure of each.
     pub device: Device,
     pub arguments: Vec<Structure>,
+    /// The number of replicas around the call, which any collectives in the program hold.
+    among: Option<usize>,
+    /// How its own replicas run the program, if it has any.
+    plan: Option<Plan>,
     pub staged: Staged,
     /// The result, with symbols for its tensors.
     pub output: R,
@@ -50,6 +56,7 @@ impl<R: Tree> Traced<R> {
     #[track_caller]
     pub fn new(
         device: Device,
+        plan: Option<Plan>,
         given: &[&dyn Argument],
         run: impl FnOnce(Symbols, CheckState) -> Result<(R, Vec<Value>), String>,
     ) -> Result<Self, String> {
@@ -60,6 +67,7 @@ impl<R: Tree> Traced<R> {
             inputs.extend(types(&tensors(*argument)));
             state_places.extend((first..inputs.len()).filter(|_| argument.is_state()));
         }
+        plan.iter().for_each(|plan| plan.narrow(&mut inputs));
 
         let (mut like, mut changed, mut aliases) = (None, Vec::new(), Vec::new());
         let mut staged = stage(inputs, |symbols| {
@@ -67,7 +75,8 @@ impl<R: Tree> Traced<R> {
                 run(symbols.clone().into_iter(), &|after| state(&arguments, after))?;
             let mut outputs = values(like.insert(output));
             for (place, after) in state_places.into_iter().zip(state) {
-                changed.push(!after.shares_data(&symbols[place]));
+                // Replicas give all their state, so that it ends up on one device.
+                changed.push(plan.is_some() || !after.shares_data(&symbols[place]));
                 if changed.last() == Some(&true) {
                     aliases.push((place, outputs.len()));
                     outputs.push(after);
@@ -75,8 +84,10 @@ impl<R: Tree> Traced<R> {
             }
             Ok(outputs)
         })?;
-        Arc::make_mut(&mut staged.program).aliases = aliases;
-        Ok(Self { device, arguments, staged, output: like.expect("traced"), changed })
+        let (program, output) = (Arc::make_mut(&mut staged.program), like.expect("traced"));
+        program.aliases = aliases;
+        plan.iter().try_for_each(|plan| plan.unite(program, &leaves(&output), given))?;
+        Ok(Self { device, arguments, among: replicas(), plan, staged, output, changed })
     }
 }
 
@@ -88,12 +99,17 @@ impl<R> Traced<R> {
             let last = items.len().checked_sub(structure.len()).and_then(|n| items.split_off(n..));
             last.is_some_and(|last| structure.matches(last))
         };
-        self.device == device && self.arguments.iter().rev().all(&mut matches) && items.is_empty()
+        (self.device, self.among) == (device, replicas())
+            && self.arguments.iter().rev().all(&mut matches)
+            && items.is_empty()
     }
 
     #[track_caller]
     pub fn start(&self, arguments: &Walk) -> Result<Values> {
-        start(&self.staged, self.device, arguments)
+        match &self.plan {
+            Some(plan) => plan.run(&self.staged.program, &self.staged.operands(arguments.values())),
+            None => start(&self.staged, self.device, arguments),
+        }
     }
 }
 

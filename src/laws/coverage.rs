@@ -47,6 +47,7 @@ fn every_primitive_has_a_row() {
     assert!(row::filter().is_none(), "this needs the whole table; unset GRADIX_LAWS_ROW");
     let gradients = differentiable(DType::F32, 0..1).iter().map(Case::reverse).collect::<Vec<_>>();
     let mut staged = HashSet::from(["Op::Call".to_string()]); // Staging inlines it.
+    staged.insert("Op::Collective".into()); // It has no eager form; see `tests/suite/replicas.rs`.
     for case in table().iter().map(|row| row.case(0)).chain(gradients) {
         staged.extend(case.program().steps.iter().flat_map(|step| paths(&step.op)));
     }

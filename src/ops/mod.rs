@@ -22,6 +22,7 @@ mod pad;
 mod pool;
 mod ranges;
 mod reduce;
+pub mod replicas;
 mod running;
 mod select;
 mod shape;

@@ -150,11 +150,16 @@ pub(crate) fn values(tree: &impl Tree) -> Vec<Value> {
 
 /// The tree's tensors, in order, with what is known of each.
 pub(crate) fn leaves(tree: &impl Tree) -> Vec<Leaf> {
+    leaves_walked(|walk| tree.walk(walk))
+}
+
+/// The [`leaves`] of what `fill` walks.
+pub(crate) fn leaves_walked<'a>(fill: impl FnOnce(&mut Walk<'a>)) -> Vec<Leaf> {
     fn leaf((path, item): (String, Item)) -> Option<Leaf> {
         let Item::Tensor { value, frozen } = item else { return None };
         Some(Leaf { path, value: value.clone(), is_parameter: value.dtype().is_float() && !frozen })
     }
-    Walk::named(|walk| tree.walk(walk)).into_iter().filter_map(leaf).collect()
+    Walk::named(fill).into_iter().filter_map(leaf).collect()
 }
 
 /// The length that the first axis of each of the tree's tensors has, or why they have none.

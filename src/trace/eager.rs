@@ -15,7 +15,7 @@ use crate::host::kernels::print::print;
 use crate::host::{self, Array, Block, View};
 use crate::ir::{Note, Op, Program, Scan, Type};
 use crate::settings::{self, Eager};
-use crate::xla::{self, Buffer, Device};
+use crate::xla::{self, Buffer, Device, Input};
 
 /// Work that the host would take more nanoseconds than this to do goes to XLA.
 /// `docs/performance.md` has the measurements behind it.
@@ -141,12 +141,32 @@ pub fn launch_with<'t>(
         buffers.push(buffer);
     }
     copies.iter().for_each(|(input, copy)| buffers[*input] = copy);
-    let value = |(ty, buffer): (&Type, _)| {
-        let mut value = Value::new(ty.clone(), Data::Device(Arc::new(buffer)));
-        value.place = Some(device);
-        value
+    Ok(types.into_iter().zip(run(&buffers)?).map(output).collect())
+}
+
+/// As [`launch`], on each of `devices`, among which the inputs that `is_split` picks are divided.
+/// It waits, and the outputs are on the first device.
+pub fn launch_replicas(
+    program: &Program,
+    devices: &[Device],
+    inputs: &[&Value],
+    is_split: &dyn Fn(usize) -> bool,
+    donate: &dyn Fn(usize) -> bool,
+) -> Result<Values> {
+    let input = |place: usize| match is_split(place) {
+        true => inputs[place].read().map(Input::Split),
+        false => inputs[place].buffer(devices[0]).map(Input::Whole),
     };
-    Ok(types.into_iter().zip(run(&buffers)?).map(value).collect())
+    let inputs = (0..inputs.len()).map(input).collect::<Result<Vec<_>>>()?;
+    let outputs = xla::run_replicas(program, devices, &inputs, donate)?;
+    Ok(program.output_types().zip(outputs).map(output).collect())
+}
+
+fn output((ty, buffer): (&Type, Buffer)) -> Value {
+    let place = Some(buffer.device());
+    let mut value = Value::new(ty.clone(), Data::Device(Arc::new(buffer)));
+    value.place = place;
+    value
 }
 
 fn note(note: &Note, x: &Value) -> Result<(), String> {

@@ -17,9 +17,9 @@ mod value;
 #[cfg(test)]
 pub use cluster::{Limits, cluster_within, was_compiled};
 pub use cluster::{cluster, cluster_barrier, without_cluster};
-pub use eager::launch;
 #[cfg(feature = "io")]
 pub use eager::launch_with;
+pub use eager::{launch, launch_replicas};
 pub use frame::{Staged, at_caller, is_staging, stage};
 pub use fuse::{fuse, fuse_sized, with_kernel};
 pub use record::{Record, Recorder, Slot};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Batch, Item};
 use crate::control::untyped::Traced;
-use crate::ir::{Conv, ConvRole, Dot, Op, Padding, Scatter, Shape, Span};
+use crate::ir::{Collective, Conv, ConvRole, Dot, Op, Padding, Scatter, Shape, Span};
 use crate::trace::{Value, bind, refs};
 
 /// Axes of one example, as axes of the batch.
@@ -44,6 +44,8 @@ impl Batch {
                 let rank = operands.iter().map(|item| item.ty().rank()).max().unwrap_or(0);
                 on_all(op.clone(), &|item| aligned(item, rank))
             }
+            Op::Collective(Collective::AllGather, _) => bind(op.clone(), &[x]).move_axis(1, 0),
+            Op::Collective(..) => bind(op.clone(), &[x]),
             Op::Reshape(ref shape) => x.reshape_axes(1..x.rank(), shape),
             Op::Broadcast(ref shape) => {
                 aligned(operands[0], shape.len()).broadcast_to(&prepend::<_, Shape>(self.0, shape))

@@ -65,12 +65,12 @@ pub struct Compiled {
     used: AtomicU64,
 }
 
-/// The place of one text on one device. Threads that miss together wait here for the first.
+/// The place of one text on one list of devices. Threads that miss together wait here for the first.
 type Slot = OnceLock<Result<Arc<Compiled>>>;
 
-type Key = ([u8; 32], Device);
+type Key = ([u8; 32], Vec<Device>);
 
-/// A device, whether kernels were asked for, and the executable.
+/// The first device (a replicated program only ever has one list), whether kernels were asked for, and the executable.
 type Shortcut = ((Device, bool), Weak<Compiled>);
 
 /// A program's executables, kept in its memo.
@@ -85,52 +85,53 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The executable of `program` on `device`.
-    pub fn get(&self, program: &Program, device: Device) -> Result<Arc<Compiled>> {
+    /// The executable of `program` with a replica on each of `devices`.
+    pub fn get(&self, program: &Program, devices: &[Device]) -> Result<Arc<Compiled>> {
         let kernels = settings::kernels()?;
-        self.by_shortcut(&program.memo(), (device, kernels), || {
-            let target = match device.client()?.has_kernels {
+        self.by_shortcut(&program.memo(), (devices, kernels), || {
+            let target = match devices[0].client()?.has_kernels {
                 true if kernels && Isa::native().is_some() => Target::Cpu,
                 true => Target::Printing,
                 false => Target::Portable,
             };
             if target == Target::Portable {
-                warn_of_prints(program, device);
+                warn_of_prints(program, devices[0]);
             }
             Ok(lower(program, target))
         })
     }
 
-    /// The executable that `shortcuts` has for `place`, or else that of the StableHLO in `code`.
+    /// The executable that `shortcuts` has for these devices, or else that of the StableHLO in `code`.
     pub fn by_shortcut<C: AsRef<[u8]>>(
         &self,
         shortcuts: &Shortcuts,
-        place: (Device, bool),
+        (devices, kernels): (&[Device], bool),
         code: impl FnOnce() -> Result<C>,
     ) -> Result<Arc<Compiled>> {
+        let place = (devices[0], kernels);
         let known = lock(&shortcuts.0).iter().find(|s| s.0 == place).and_then(|s| s.1.upgrade());
         if let Some(compiled) = known {
             compiled.used.store(self.clock.load(Relaxed), Relaxed);
             return Ok(compiled);
         }
         let limit = Cost { mappings: MAX_MAPPINGS, bytes: settings::cache_bytes()? };
-        let compiled = self.get_text(&code()?, place.0, limit)?;
+        let compiled = self.get_text(&code()?, devices, limit)?;
         let mut shortcuts = lock(&shortcuts.0);
         shortcuts.retain(|shortcut| shortcut.0 != place);
         shortcuts.push((place, Arc::downgrade(&compiled)));
         Ok(compiled)
     }
 
-    /// The executable of `text` on `device`. Others are evicted until the cache is within `limit`.
+    /// The executable of `text` on `devices`. Others are evicted until the cache is within `limit`.
     pub fn get_text(
         &self,
         text: &(impl AsRef<[u8]> + ?Sized),
-        device: Device,
+        devices: &[Device],
         limit: Cost,
     ) -> Result<Arc<Compiled>> {
-        let (client, text) = (device.client()?, text.as_ref());
-        let key = (Sha256::digest(text).into(), device);
-        let slot = lock(&self.slots).entry(key).or_default().clone();
+        let (client, text) = (devices[0].client()?, text.as_ref());
+        let key = (Sha256::digest(text).into(), devices.to_vec());
+        let slot = lock(&self.slots).entry(key.clone()).or_default().clone();
         let compiled = slot.get_or_init(|| {
             let (executable, serialized) = load_or_compile(client, text, &key)?;
             let cost = Cost::of(serialized.as_deref(), text);
@@ -158,7 +159,7 @@ impl Cache {
             total.mappings += compiled.cost.mappings;
             total.bytes += compiled.cost.bytes;
             if key != spared {
-                candidates.push((compiled.used.load(Relaxed), *key, compiled.cost));
+                candidates.push((compiled.used.load(Relaxed), key.clone(), compiled.cost));
             }
         }
         candidates.sort_unstable_by_key(|&(used, ..)| used);
@@ -190,14 +191,15 @@ fn warn_of_prints(program: &Program, device: Device) {
 fn load_or_compile(
     client: &'static Client,
     text: &[u8],
-    (hash, device): &Key,
+    (hash, devices): &Key,
 ) -> Result<(Executable, Option<Vec<u8>>)> {
-    let entry = Entry::of(client, device.index(), hash)?;
+    let ordinals: Vec<usize> = devices.iter().map(|device| device.index()).collect();
+    let entry = Entry::of(client, &ordinals, hash)?;
     if let Some((executable, serialized)) = entry.as_ref().and_then(|entry| entry.load(client)) {
         return Ok((executable, Some(serialized)));
     }
     COMPILES.set(COMPILES.get() + 1);
-    let executable = Executable::compile(client, device.index(), text)?;
+    let executable = Executable::compile(client, &ordinals, text)?;
     let serialized = executable.serialize().ok();
     if let (Some(entry), Some(serialized)) = (entry, &serialized) {
         entry.store(serialized);

@@ -11,6 +11,7 @@ mod lower;
 mod module;
 mod pjrt;
 mod platform;
+mod replicas;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use device::Device;
 pub use module::Module;
 pub use pjrt::MemoryStats;
 pub use platform::first_device;
+pub use replicas::{Input, run_replicas};
 
 use crate::error::Result;
 use crate::host::Array;
@@ -38,6 +40,7 @@ pub fn is_available() -> bool {
 pub struct Buffer {
     raw: pjrt::Buffer,
     device: Device,
+    copies: replicas::Copies,
     _live: Live,
 }
 
@@ -47,7 +50,12 @@ impl Buffer {
         let raw = pjrt::Buffer::upload(device.client()?, device.index(), array, ty)?;
         metrics::TRANSFERS_TO_DEVICE.add(1);
         let _live = Live::new(if raw.is_shared() { 0 } else { ty.bytes() });
-        Ok(Self { raw, device, _live })
+        Ok(Self { raw, device, copies: Default::default(), _live })
+    }
+
+    /// An output of a program.
+    fn computed(raw: pjrt::Buffer, ty: &Type, device: Device) -> Self {
+        Self { raw, device, copies: Default::default(), _live: Live::new(ty.bytes()) }
     }
 
     /// Waits, and gives the data. On the CPU the array is a view that keeps a clone of `self`, so
@@ -84,17 +92,17 @@ pub fn run(
     arguments: &[&Buffer],
     donate: &dyn Fn(usize) -> bool,
 ) -> Result<Vec<Buffer>> {
-    let compiled = CACHE.get(program, device)?;
+    let compiled = CACHE.get(program, &[device])?;
     let arguments = arguments.iter().map(|buffer| &buffer.raw);
     let aliased = program.aliases.iter().map(|&(input, _)| (input, donate(input)));
     let outputs = compiled.executable.execute(arguments, aliased)?;
-    let buffer = |(raw, ty): (_, &Type)| Buffer { raw, device, _live: Live::new(ty.bytes()) };
+    let buffer = |(raw, ty): (_, &Type)| Buffer::computed(raw, ty, device);
     Ok(outputs.zip(program.output_types()).map(buffer).collect())
 }
 
-/// Compiles `program` for `device`, as `run` would.
-pub fn compile(program: &Program, device: Device) -> Result<()> {
-    CACHE.get(program, device).map(drop)
+/// Compiles `program` for `devices`, as `run` would.
+pub fn compile(program: &Program, devices: &[Device]) -> Result<()> {
+    CACHE.get(program, devices).map(drop)
 }
 
 /// `program` as StableHLO that any plugin can compile.
@@ -102,14 +110,14 @@ pub fn portable_text(program: &Program) -> String {
     lower::lower(program, lower::Target::Portable)
 }
 
-/// What XLA makes of `program` on `device`. Compiles it, as `run` would.
-pub fn optimized_text(program: &Program, device: Device) -> Result<String> {
-    CACHE.get(program, device)?.executable.optimized_text()
+/// What XLA makes of `program` on `devices`. Compiles it, as `run` would.
+pub fn optimized_text(program: &Program, devices: &[Device]) -> Result<String> {
+    CACHE.get(program, devices)?.executable.optimized_text()
 }
 
-/// The memory that one run of `program` on `device` needs. Compiles it, as `run` would.
-pub fn memory_stats(program: &Program, device: Device) -> Result<MemoryStats> {
-    CACHE.get(program, device)?.executable.memory_stats()
+/// The memory that one run of `program` on each of `devices` needs. Compiles it, as `run` would.
+pub fn memory_stats(program: &Program, devices: &[Device]) -> Result<MemoryStats> {
+    CACHE.get(program, devices)?.executable.memory_stats()
 }
 
 #[cfg(test)]

@@ -7,7 +7,6 @@ use super::pjrt::Signature;
 use super::{Buffer, Device};
 use crate::error::Result;
 use crate::ir::Type;
-use crate::metrics::Live;
 
 /// A module that has compiled. The cache owns its executable, as it does all others.
 pub struct Module {
@@ -20,7 +19,7 @@ impl Module {
     /// Compiles `code`, which is text or bytecode.
     pub fn compile(code: Vec<u8>, device: Device) -> Result<Self> {
         let shortcuts = Shortcuts::default();
-        let compiled = CACHE.by_shortcut(&shortcuts, (device, false), || Ok(&code))?;
+        let compiled = CACHE.by_shortcut(&shortcuts, (&[device], false), || Ok(&code))?;
         Ok(Self { code, shortcuts, signature: compiled.executable.signature()? })
     }
 
@@ -31,11 +30,11 @@ impl Module {
         arguments: &[&Buffer],
         donate: &dyn Fn(usize) -> bool,
     ) -> Result<Vec<Buffer>> {
-        let compiled = CACHE.by_shortcut(&self.shortcuts, (device, false), || Ok(&self.code))?;
+        let compiled = CACHE.by_shortcut(&self.shortcuts, (&[device], false), || Ok(&self.code))?;
         let arguments = arguments.iter().map(|buffer| &buffer.raw);
         let aliased = self.signature.aliased.iter().map(|&input| (input, donate(input)));
         let outputs = compiled.executable.execute(arguments, aliased)?;
-        let buffer = |(raw, ty): (_, &Type)| Buffer { raw, device, _live: Live::new(ty.bytes()) };
+        let buffer = |(raw, ty): (_, &Type)| Buffer::computed(raw, ty, device);
         Ok(outputs.zip(&self.signature.outputs).map(buffer).collect())
     }
 }

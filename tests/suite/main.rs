@@ -22,6 +22,7 @@ mod products;
 mod promotion;
 mod random;
 mod reference;
+mod replicas;
 mod resources;
 mod routing;
 mod shapes;

@@ -171,6 +171,10 @@ fn check_untransformed(given: &[Given]) -> Result<(), String> {
 impl<S: Signature> Jit<'_, S> {
     #[track_caller]
     fn write(&self, path: &Path, args: S::Args<'_>) -> Result<()> {
+        assert!(
+            self.replicas.is_none(),
+            "export: a file holds a program for one device; export a `jit`, not a `replicate`"
+        );
         let (list, traced) = (args.list(), self.traced(&args));
         let weights = traced.staged.captures.clone();
         weights.iter().try_for_each(Value::check_readable).or_panic("export");

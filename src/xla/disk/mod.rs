@@ -30,10 +30,10 @@ pub struct Entry {
 impl Entry {
     /// The entry of the program whose hash is `code`, unless there is to be none. It fails only
     /// for a setting that means nothing.
-    pub fn of(client: &Client, ordinal: usize, code: &Hash) -> Result<Option<Self>> {
+    pub fn of(client: &Client, ordinals: &[usize], code: &Hash) -> Result<Option<Self>> {
         let (true, Ok(home)) = (settings::disk_cache()?, settings::home()) else { return Ok(None) };
         let limit = settings::disk_cache_bytes()? as u64;
-        let (Some(compiler), Some(machine)) = (client.compiler(ordinal), &*MACHINE) else {
+        let (Some(compiler), Some(machine)) = (client.compiler(ordinals), &*MACHINE) else {
             return Ok(None);
         };
         let version = env!("CARGO_PKG_VERSION").as_bytes();

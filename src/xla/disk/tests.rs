@@ -142,7 +142,7 @@ fn no_corruption_of_an_entry_reaches_the_plugin() {
         %y = stablehlo.tanh %x : tensor<4xf32>
         return %y : tensor<4xf32>
     }";
-    let compiled = Executable::compile(client, 0, text.as_bytes()).unwrap();
+    let compiled = Executable::compile(client, &[0], text.as_bytes()).unwrap();
     entry.store(&compiled.serialize().unwrap());
     let path = entry.folder.file(&entry.name());
     let whole = fs::read(&path).unwrap();

@@ -12,6 +12,7 @@ mod notes;
 mod pointwise;
 mod product;
 mod reduce;
+mod replicas;
 #[cfg(test)]
 mod tests;
 mod value;
@@ -99,6 +100,7 @@ fn apply<'a>(builder: &'a Builder, op: &Op, x: &[Value<'a>], types: &[Type]) -> 
             pointwise::reduce_precision(x[0], *exponent_bits, *mantissa_bits)
         }
         Op::StopGradient | Op::Note(_) => x[0],
+        Op::Collective(kind, count) => replicas::collective(builder, (*kind, *count), x, ty),
 
         Op::Reshape(shape) => x[0].reshape(shape),
         Op::Broadcast(shape) => x[0].broadcast(shape),

@@ -6,6 +6,7 @@ use super::api::{Api, slice};
 use super::exit::{self, Work};
 use super::options;
 use super::sys::{self, Handle, NamedValue};
+use super::turns::Turns;
 use crate::error::{Error, ErrorKind, Result};
 
 /// A started plugin.
@@ -21,6 +22,7 @@ pub struct Client {
     pub has_kernels: bool,
     /// Tells the plugin's file from any other, and from itself after an upgrade.
     identity: Option<String>,
+    pub(super) turns: Turns,
 }
 
 impl Client {
@@ -42,15 +44,15 @@ impl Client {
         self.devices.len()
     }
 
-    /// Stands for the plugin, the options and the hardware that compile for the device `ordinal`.
+    /// Stands for the plugin, the options and the hardware that compile for these devices.
     /// Only the CPU and CUDA have this, since we do not know what code for others depends on.
-    pub fn compiler(&self, ordinal: usize) -> Option<Vec<u8>> {
+    pub fn compiler(&self, ordinals: &[usize]) -> Option<Vec<u8>> {
         let hardware = match &*self.platform {
             "cpu" => String::new(),
-            "cuda" => self.describe(ordinal, "compute_capability")?,
+            "cuda" => self.describe(ordinals[0], "compute_capability")?,
             _ => return None,
         };
-        let (identity, options) = (self.identity.as_ref()?, options::encode(ordinal, self.is_cpu));
+        let (identity, options) = (self.identity.as_ref()?, options::encode(ordinals, self.is_cpu));
         Some([identity.as_bytes(), hardware.as_bytes(), &options].concat())
     }
 
@@ -99,7 +101,16 @@ impl Client {
         }
         let is_cpu = platform == "cpu";
         let has_kernels = is_cpu && api.register_kernels();
-        Ok(Self { api, handle: client, devices, platform, is_cpu, has_kernels, identity })
+        Ok(Self {
+            api,
+            handle: client,
+            devices,
+            platform,
+            is_cpu,
+            has_kernels,
+            identity,
+            turns: Turns::default(),
+        })
     }
 }
 

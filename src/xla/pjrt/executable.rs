@@ -37,8 +37,8 @@ pub struct MemoryStats {
 }
 
 impl Executable {
-    /// Compiles StableHLO, as text or bytecode, for the device `ordinal`.
-    pub fn compile(client: &'static Client, ordinal: usize, code: &[u8]) -> Result<Self> {
+    /// Compiles StableHLO, as text or bytecode, for a replica on each of the devices `ordinals`.
+    pub fn compile(client: &'static Client, ordinals: &[usize], code: &[u8]) -> Result<Self> {
         let format = "mlir";
         let program = Versioned::new(sys::Program {
             code: code.as_ptr(),
@@ -46,7 +46,7 @@ impl Executable {
             format: format.as_ptr(),
             format_size: format.len(),
         });
-        let options = options::encode(ordinal, client.is_cpu);
+        let options = options::encode(ordinals, client.is_cpu);
         let compile = sys::ClientCompile {
             client: client.handle,
             program: &program,
@@ -108,35 +108,87 @@ impl Executable {
         let arguments: SmallVec<[&Buffer; 16]> = arguments.collect();
         let handles: Handles = arguments.iter().map(|buffer| buffer.handle).collect();
         let kept = kept(&arguments, aliased)?;
+        let mut outputs: Handles = smallvec![Handle::NULL; self.outputs];
+        let (client, mut done, work) = (self.client, [Handle::NULL], Work::begin()?);
+        let turn = client.turns.ordinary();
+        // SAFETY: the lists have the right lengths. We own the event.
+        unsafe {
+            self.launch(
+                &[handles.as_ptr()],
+                handles.len(),
+                &kept,
+                &[outputs.as_mut_ptr()],
+                &mut done,
+            )?;
+            Event::new(&client.api, done[0]).keep((turn, work));
+        }
+        // SAFETY: we own the outputs.
+        Ok(outputs.into_iter().map(move |handle| unsafe { Buffer::new(client, handle) }))
+    }
+
+    /// As `execute`, with a list of arguments and of outputs per replica, but waits for the end.
+    ///
+    /// XLA aborts the process if one replica keeps the others waiting. So it starts only once every
+    /// argument is known to be good, and nothing else is running.
+    pub fn execute_replicas(
+        &self,
+        arguments: &[Vec<&Buffer>],
+        aliased: impl Iterator<Item = (usize, bool)> + Clone,
+    ) -> Result<Vec<Vec<Buffer>>> {
+        let (mut handles, mut kept_by_any) = (Vec::<Handles>::new(), Vec::new());
+        for own in arguments {
+            own.iter().try_for_each(|buffer| buffer.wait())?;
+            handles.push(own.iter().map(|buffer| buffer.handle).collect());
+            kept_by_any.extend(kept(own, aliased.clone())?);
+        }
+        let mut outputs = vec![vec![Handle::NULL; self.outputs]; arguments.len()];
+        let mut done = vec![Handle::NULL; arguments.len()];
+        let argument_lists: Vec<_> = handles.iter().map(|own| own.as_ptr()).collect();
+        let output_lists: Vec<_> = outputs.iter_mut().map(|own| own.as_mut_ptr()).collect();
+        let (client, _work) = (self.client, Work::begin()?);
+        let _turn = client.turns.alone();
+        // SAFETY: the lists have the right lengths. We own the events, and then the outputs.
+        unsafe {
+            self.launch(&argument_lists, handles[0].len(), &kept_by_any, &output_lists, &mut done)?;
+            // A failure has poisoned the outputs, which report it.
+            done.into_iter().for_each(|event| _ = Event::new(&client.api, event).wait());
+            let own =
+                |own: Vec<Handle>| own.into_iter().map(|it| Buffer::new(client, it)).collect();
+            Ok(outputs.into_iter().map(own).collect())
+        }
+    }
+
+    /// # Safety
+    /// The three slices have an item per replica. Each list of `arguments` has `count` live buffers,
+    /// and each list of `outputs` has room for ours.
+    #[inline]
+    unsafe fn launch(
+        &self,
+        arguments: &[*const Handle],
+        count: usize,
+        kept: &[i64],
+        outputs: &[*mut Handle],
+        done: &mut [Handle],
+    ) -> Result<()> {
         let options = Versioned::new(sys::ExecuteOptions {
             non_donatable_input_indices: kept.as_ptr(),
             num_non_donatable_input_indices: kept.len(),
             ..Default::default()
         });
-        let mut outputs: Handles = smallvec![Handle::NULL; self.outputs];
-        let mut done = Handle::NULL;
-        let (argument_lists, output_lists) = ([handles.as_ptr()], [outputs.as_mut_ptr()]);
         let execute = sys::LoadedExecutableExecute {
             executable: self.loaded,
             options: &options,
-            argument_lists: argument_lists.as_ptr(),
-            num_devices: 1,
-            num_args: handles.len(),
-            output_lists: output_lists.as_ptr(),
-            device_complete_events: &mut done,
+            argument_lists: arguments.as_ptr(),
+            num_devices: arguments.len(),
+            num_args: count,
+            output_lists: outputs.as_ptr(),
+            device_complete_events: done.as_mut_ptr(),
             execute_device: Handle::NULL,
         };
-        let client = self.client;
-        let work = Work::begin()?;
-        // SAFETY: the lists have the lengths given and outlive the call. The plugin checks the
-        // number and the sizes of the arguments. We own the event.
-        unsafe {
-            client.api.call(execute)?;
-            Event::new(&client.api, done).keep(work);
-        }
+        // SAFETY: by the caller's promise. The plugin checks the number and sizes of the arguments.
+        unsafe { self.client.api.call(execute) }?;
         metrics::EXECUTIONS.add(1);
-        // SAFETY: we own the outputs.
-        Ok(outputs.into_iter().map(move |handle| unsafe { Buffer::new(client, handle) }))
+        Ok(())
     }
 
     pub fn memory_stats(&self) -> Result<MemoryStats> {

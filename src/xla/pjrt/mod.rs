@@ -15,6 +15,7 @@ mod recycle;
 #[cfg(feature = "io")]
 mod signature;
 mod sys;
+mod turns;
 
 pub use buffer::Buffer;
 pub use client::Client;

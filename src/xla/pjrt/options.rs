@@ -49,12 +49,13 @@ struct Override {
     boolean: Option<bool>,
 }
 
-/// The options for a program that runs on the one device `ordinal`.
-pub fn encode(ordinal: usize, is_cpu: bool) -> Vec<u8> {
-    let device_ordinal = ordinal as i64;
-    let by_partition = vec![Replicas { devices: vec![device_ordinal] }];
-    let assignment = Some(Assignment { replicas: 1, partitions: 1, by_partition });
-    let build = BuildOptions { device_ordinal, replicas: 1, partitions: 1, assignment };
+/// The options for a program that has one replica on each of the devices `ordinals`.
+pub fn encode(ordinals: &[usize], is_cpu: bool) -> Vec<u8> {
+    let devices: Vec<i64> = ordinals.iter().map(|&ordinal| ordinal as i64).collect();
+    let (device_ordinal, replicas) = (devices[0], devices.len() as i64);
+    let by_partition = vec![Replicas { devices }];
+    let assignment = Some(Assignment { replicas: replicas as i32, partitions: 1, by_partition });
+    let build = BuildOptions { device_ordinal, replicas, partitions: 1, assignment };
     let mut overrides = BTreeMap::new();
     if is_cpu {
         // Otherwise `maximum`, `minimum` and their reductions drop NaN.

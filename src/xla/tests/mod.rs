@@ -67,14 +67,19 @@ fn address(buffer: &Arc<Buffer>, length: usize) -> usize {
 }
 
 fn compile(text: &str) -> Arc<Compiled> {
-    CACHE.get_text(text, CPU, UNLIMITED).unwrap()
+    CACHE.get_text(text, &[CPU], UNLIMITED).unwrap()
 }
 
 /// Runs a program of one result, whose first argument is aliased.
 fn call(compiled: &Compiled, arguments: &[&Arc<Buffer>], donate: bool) -> Result<Arc<Buffer>> {
     let arguments = arguments.iter().map(|buffer| &buffer.raw);
     let mut outputs = compiled.executable.execute(arguments, [(0, donate)].into_iter())?;
-    Ok(Arc::new(Buffer { raw: outputs.next().unwrap(), device: CPU, _live: Live::new(0) }))
+    Ok(Arc::new(Buffer {
+        raw: outputs.next().unwrap(),
+        device: CPU,
+        copies: Default::default(),
+        _live: Live::new(0),
+    }))
 }
 
 #[test]
@@ -195,5 +200,5 @@ fn running_out_of_memory_poisons_the_output_and_what_follows() {
 #[test]
 fn memory_stats_count_bytes() {
     let expected = MemoryStats { arguments: 16, outputs: 8, aliased: 8, temporary: 0 };
-    assert_eq!(memory_stats(&sum(2), CPU).unwrap(), expected);
+    assert_eq!(memory_stats(&sum(2), &[CPU]).unwrap(), expected);
 }

@@ -123,11 +123,11 @@ fn the_cost_covers_the_mappings_and_eviction_frees_them() {
         let mappings = || std::fs::read_to_string("/proc/self/maps").unwrap().lines().count();
         compile(&unfused(12, 100)); // Starts the compiler's threads.
         let (cache, before) = (Cache::default(), mappings());
-        let cost = |i| cache.get_text(&unfused(12, i), CPU, UNLIMITED).unwrap().cost.mappings;
+        let cost = |i| cache.get_text(&unfused(12, i), &[CPU], UNLIMITED).unwrap().cost.mappings;
         let (estimate, actual): (usize, _) = ((1..5).map(cost).sum(), mappings() - before);
         // The slack is for the allocator's own mappings.
         assert!(actual <= estimate + 30 && estimate <= 2 * actual, "{estimate} for {actual}");
-        cache.get_text(&binary("add", 1), CPU, Cost::default()).unwrap();
+        cache.get_text(&binary("add", 1), &[CPU], Cost::default()).unwrap();
         assert!(mappings() <= before + 30, "{} after {before}", mappings());
     });
 }

@@ -118,7 +118,8 @@ fn convolutions_match_the_host_in_each_role() {
 fn a_program_keeps_one_executable_with_kernels_and_one_without() {
     let mut cases = Cases::default();
     cases.product([&[31, 32], &[32, 33]], [&[], &[]], [&[1], &[0]]);
-    let get = |kernels| with_kernels(kernels, || CACHE.get(&cases.program, Device::cpu()).unwrap());
+    let get =
+        |kernels| with_kernels(kernels, || CACHE.get(&cases.program, &[Device::cpu()]).unwrap());
     let (with, without) = (get(true), get(false));
     assert_eq!(Arc::ptr_eq(&with, &without), Isa::native().is_none());
     assert!(Arc::ptr_eq(&with, &get(true)) && Arc::ptr_eq(&without, &get(false)));
@@ -131,7 +132,7 @@ fn a_panic_in_a_kernel_is_an_error() {
     let three_rows = [0, 1, 0, 0, 3, 1, 0, 1];
     let y = kernels::call(&PRODUCT, &three_rows, &[x, x], std::slice::from_ref(&ty));
     let limit = Cost { mappings: usize::MAX, bytes: usize::MAX };
-    let compiled = CACHE.get_text(&builder.module(&[x], &y, &[]), Device::cpu(), limit).unwrap();
+    let compiled = CACHE.get_text(&builder.module(&[x], &y, &[]), &[Device::cpu()], limit).unwrap();
     let x = Buffer::upload(&Array::copy_of(&[0; 8]).unwrap(), &ty, Device::cpu()).unwrap();
     let run = compiled.executable.execute([&x.raw].into_iter(), std::iter::empty());
     let error = run.and_then(|mut results| results.next().unwrap().wait()).unwrap_err().to_string();
