@@ -33,6 +33,15 @@ pub struct Digits {
     pub labels: Tensor<u8>,
 }
 
+impl Digits {
+    /// Without the last few, so that even the last batch divides among `replicas`.
+    pub fn trimmed(self, replicas: usize) -> Result<Self> {
+        let count = self.labels.size() / replicas * replicas;
+        ensure!(count > 0, "there are fewer training images than --replicas");
+        Ok(Self { images: self.images.slice(s![..count]), labels: self.labels.slice(s![..count]) })
+    }
+}
+
 /// The training and test sets that `options` asks for. Tells `out` what they are.
 pub fn open(options: &Options, out: &mut impl Write) -> Result<(Digits, Digits)> {
     let folder = options.data.as_deref().unwrap_or(Path::new(SAMPLE));

@@ -4,6 +4,7 @@
 //! cargo run --release --example mnist                # a sample kept in the repository
 //! cargo run --release --example mnist -- --download  # all 70,000 images
 //! cargo run --release --example mnist -- --device cuda
+//! cargo run --release --example mnist -- --replicas 2
 //! ```
 
 mod dataset;
@@ -17,7 +18,9 @@ use std::io::Write;
 
 use anyhow::{Result, ensure};
 use clap::Parser;
+use dataset::Digits;
 use gradix::optim::{Adam, Optimizer, Schedule};
+use gradix::{Device, cross_replica_sum, replicate};
 use gradix::{data, io, nn, prelude::*, settings};
 use indicatif::{ProgressBar, ProgressIterator};
 use options::Options;
@@ -59,10 +62,28 @@ struct State {
     epochs: Tensor<u32>,
 }
 
-fn train_step(net: &mut Net, adam: &mut Adam<Net>, x: &Tensor<u8>, labels: &Tensor<u8>) -> Tensor {
-    let (loss, grads) = value_and_grad(|net| nn::cross_entropy(&net.forward(x), labels), net);
+type Step = Jit<'static, fn(Mut<Net>, Mut<Adam<Net>>, Ref<Digits>) -> Tensor>;
+
+fn loss_and_grads(net: &Net, batch: &Digits) -> (Tensor, Net) {
+    value_and_grad(|net| nn::cross_entropy(&net.forward(&batch.images), &batch.labels), net)
+}
+
+fn train_step(net: &mut Net, adam: &mut Adam<Net>, batch: &Digits) -> Tensor {
+    let (loss, grads) = loss_and_grads(net, batch);
     adam.step(net, &grads);
     loss
+}
+
+/// The same step on `count` devices from the default one on, each with its part of the batch.
+fn replicated_step(count: usize) -> Result<Step> {
+    let first = settings::device()?;
+    let devices = &Device::list(first.platform())?[first.index()..];
+    ensure!(count <= devices.len(), "--replicas {count} is too many for {devices:?}");
+    Ok(replicate(&devices[..count], move |net: &mut Net, adam: &mut Adam<Net>, batch: &Digits| {
+        let (loss, grads) = cross_replica_sum(&loss_and_grads(net, batch), 1.0 / count as f64);
+        adam.step(net, &grads);
+        loss
+    }))
 }
 
 fn run(options: &Options, out: &mut impl Write) -> Result<()> {
@@ -72,8 +93,15 @@ fn run(options: &Options, out: &mut impl Write) -> Result<()> {
 
 fn train(options: &Options, out: &mut impl Write) -> Result<()> {
     settings::try_init()?;
+    let &Options { replicas, batch_size, .. } = options;
+    ensure!(batch_size % replicas == 0, "--replicas {replicas} must divide --batch-size");
+    // XLA compiles each of these once per batch shape. `net` and `adam` are updated in place.
+    let step = if replicas == 1 { jit(train_step) } else { replicated_step(replicas)? };
+    let predict = jit(|net: &Net, images: &Tensor<u8>| net.forward(images).argmax(-1).cast::<u8>());
+
     let (train, test) = dataset::open(options, out)?;
-    let steps = train.labels.size().div_ceil(options.batch_size);
+    let train = train.trimmed(replicas)?;
+    let steps = train.labels.size().div_ceil(batch_size);
 
     let mut rng = Prng::new(options.seed);
     let net = jit(Net::new).try_call(&mut rng)?;
@@ -81,16 +109,12 @@ fn train(options: &Options, out: &mut impl Write) -> Result<()> {
     let mut state = State { net, adam, rng, epochs: Tensor::scalar(0) };
     options.resume.iter().try_for_each(|file| io::restore(file, &mut state))?;
 
-    // XLA compiles each of these once per batch shape. `net` and `adam` are updated in place.
-    let step = jit(train_step);
-    let predict = jit(|net: &Net, images: &Tensor<u8>| net.forward(images).argmax(-1).cast::<u8>());
-
     let mut losses = Vec::new();
     for epoch in state.epochs.item() as usize + 1..=options.epochs {
         let State { net, adam, rng, epochs } = &mut state;
         let bar = ProgressBar::new(steps as u64);
-        for batch in data::batches(&train, options.batch_size, rng).progress_with(bar) {
-            let loss = step.try_call(net, adam, &batch.images, &batch.labels)?.item();
+        for batch in data::batches(&train, batch_size, rng).progress_with(bar) {
+            let loss = step.try_call(net, adam, &batch)?.item();
             ensure!(loss.is_finite(), "the loss is {loss} in epoch {epoch}; try a lower --lr");
             losses.push(loss);
         }

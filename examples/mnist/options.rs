@@ -30,6 +30,10 @@ pub struct Options {
     #[arg(long)]
     pub device: Option<Device>,
 
+    /// How many devices share each batch, from --device on
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = count())]
+    pub replicas: usize,
+
     /// Passes over the training images
     #[arg(long, default_value_t = 5, value_parser = count())]
     pub epochs: usize,

@@ -168,6 +168,7 @@ fn bad_flags_are_refused_by_name() {
     let cases = [
         ["--batch-size", "0"],
         ["--batch-size", "10001"],
+        ["--replicas", "0"],
         ["--epochs", "0"],
         ["--epochs", "-1"],
         ["--lr", "NaN"],
@@ -249,4 +250,19 @@ fn a_short_run_learns_and_counts_every_test_image() {
     assert!(accuracy > 75.0, "{out}");
     assert_eq!(out.lines().last().unwrap(), format!("test accuracy: {accuracy:.2}%"));
     assert_eq!(svg.matches(" read as ").count(), 12);
+}
+
+#[test]
+fn replicas_report_what_one_device_does() {
+    let output = |images: u32, flags: &[&str]| {
+        let (folder, mut out) = (small_data(images, 10), Vec::new());
+        let common = ["--data", folder.path().to_str().unwrap(), "--epochs", "1"];
+        crate::run(&parse(&[&common, flags].concat()).unwrap(), &mut out)?;
+        anyhow::Ok(String::from_utf8(out)?.lines().skip(1).collect::<String>())
+    };
+    assert_eq!(output(129, &["--replicas", "2"]).unwrap(), output(128, &[]).unwrap());
+    for (replicas, cause) in [("3", "must divide"), ("64", "too many"), ("2", "fewer training")] {
+        let error = output(1, &["--replicas", replicas]).unwrap_err().to_string();
+        assert!(error.contains(cause), "{error}");
+    }
 }
