@@ -23,11 +23,11 @@ mod tiers;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use crate::AnyTensor;
 use crate::ir::Program;
 use crate::settings::{self, Eager};
 use crate::tensor::tree::values;
 use crate::trace::{stage, types};
+use crate::{AnyTensor, Device};
 
 type Tensors = Vec<AnyTensor>;
 type Function = Arc<dyn Fn(&Tensors) -> Tensors + Send + Sync>;
@@ -81,6 +81,7 @@ fn is_exhaustive() -> bool {
 
 /// All the cases, or one in `n` if each eager op costs a compile.
 fn affordable(cases: Vec<Case>, n: usize) -> Vec<Case> {
-    let is_slow = settings::eager().expect("a valid setting") == Eager::Xla;
+    let is_slow = settings::eager().expect("a valid setting") == Eager::Xla
+        || settings::device().expect("a valid setting") != Device::cpu();
     cases.into_iter().step_by(if is_slow { n } else { 1 }).collect()
 }

@@ -9,15 +9,15 @@ use super::draw::elements;
 use super::row::Row;
 use super::table::table;
 use super::{Case, Tensors, check_all, is_exhaustive};
-use crate::jit;
-use crate::settings::{Eager, with_eager};
+use crate::settings::{Eager, with_device, with_eager};
 use crate::trace::{Limits, cluster_within, was_compiled};
+use crate::{Device, jit};
 
 /// How many cases share one compiled program.
 const PACK: usize = 64;
 
 fn matches_host(case: &Case, got: &Tensors) -> Result<(), String> {
-    let expected = with_eager(Eager::Host, || case.run());
+    let expected = with_device(Device::cpu(), || with_eager(Eager::Host, || case.run()));
     Tolerance::of(case).compare(got, &expected).map_err(|fault| {
         let list = |x| elements(x).iter().take(40).map(|e| format!("{e} ")).collect::<String>();
         let inputs: Vec<_> = case.inputs().iter().map(list).collect();
@@ -52,7 +52,7 @@ pub fn check_eager(cases: &[Case]) {
 pub fn check_cluster(cases: &[Case]) {
     let all = || with_eager(Eager::Auto, || cases.iter().map(Case::run).collect::<Vec<_>>());
     for is_repeat in [false, true] {
-        let results = cluster_within(&Limits::ANY_SIZE, all);
+        let results = with_device(Device::cpu(), || cluster_within(&Limits::ANY_SIZE, all));
         let compiled = results.iter().filter(|got| got.iter().any(|x| was_compiled(&x.value)));
         assert_eq!(compiled.count() > cases.len() / 2, is_repeat);
         let mut results = results.iter();

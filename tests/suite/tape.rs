@@ -162,7 +162,7 @@ fn value_and_grad_mut_keeps_state_and_refuses_to_lose_a_parameter() {
 fn a_million_ops_need_no_stack() {
     let chain = |take_gradient: bool| {
         let tape = Tape::new();
-        let x = tape.watch(&Tensor::<f32>::scalar(0.0));
+        let x = tape.watch(&Tensor::<f32>::scalar(0.0).to(&gradix::Device::cpu()));
         let y = (0..1_000_000).fold(x.clone(), |y, _| y + 1.0);
         assert_eq!(y.item(), 1e6);
         assert!(!take_gradient || tape.gradient(&y, &x).item() == 1.0);

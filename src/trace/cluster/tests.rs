@@ -26,8 +26,10 @@ fn scope_within<R>(limits: &'static Limits, f: impl FnOnce() -> R) -> R {
     cluster_within(limits, || with_eager(Eager::Auto, f))
 }
 
+/// On the host, since only there can ops that ran one by one be told from a compiled stretch.
 fn ramp(length: usize) -> Tensor {
-    Tensor::from_vec((0..length).map(|i| (i % 7) as f32).collect::<Vec<f32>>(), [length])
+    let elements: Vec<f32> = (0..length).map(|i| (i % 7) as f32).collect();
+    Tensor::from_vec(elements, [length]).to(&Device::cpu())
 }
 
 /// Four ops, which are exact on small whole numbers.
@@ -272,7 +274,8 @@ fn control_flow_and_transformations_give_eager_results() {
     let f = |x: &Tensor| {
         let y = four(x);
         let y = cond(&y.sum(..).greater(0.0), || four(&y), || y.clone());
-        let (y, _) = scan(y, &Tensor::new([1.0f32, 2.0]), |y, k| (four(&y) + k, k.clone()));
+        let (y, _) =
+            scan(y, &Tensor::new([1.0f32, 2.0]).to(&x.device()), |y, k| (four(&y) + k, k.clone()));
         let y = square.call(&checkpoint(|y| y * 0.5, &(y % 8.0)));
         vmap(|y: &Tensor| y + 1.0, &y).sum(..)
     };
