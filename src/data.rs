@@ -50,7 +50,7 @@ pub fn batches_in_order<T: Tree>(data: &T, size: impl Int) -> Batches<T> {
 }
 
 /// The iterator that [`batches`] and [`batches_in_order`] give. Skipping batches costs nothing.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[must_use = "an iterator does nothing until it is used"]
 pub struct Batches<T> {
     data: T,

@@ -28,6 +28,12 @@ pub struct Tape {
     one_thread: PhantomData<*const ()>,
 }
 
+impl std::fmt::Debug for Tape {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Tape").finish_non_exhaustive()
+    }
+}
+
 impl Tape {
     /// An empty tape.
     pub fn new() -> Self {

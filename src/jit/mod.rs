@@ -62,6 +62,12 @@ pub struct Jit<'f, S: Signature> {
     replicas: Option<Arc<[Device]>>,
 }
 
+impl<S: Signature> std::fmt::Debug for Jit<'_, S> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Jit").finish_non_exhaustive()
+    }
+}
+
 /// Compiles `f`, a closure of up to eight arguments, with XLA. Run it with `call`.
 ///
 /// The first call with each signature traces `f` and compiles it; later ones only run the program.

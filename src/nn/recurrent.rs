@@ -15,6 +15,7 @@ macro_rules! recurrent {
     ($(#[$doc:meta])* $layer:ident, $gates:literal) => {
         $(#[$doc])*
         #[derive(Clone, Debug, Tree)]
+        #[non_exhaustive]
         pub struct $layer {
             #[doc = concat!("`[", $gates, " * hidden, in]`.")]
             pub weight_ih_l0: Tensor,

@@ -17,7 +17,7 @@ use crate::trace::fuse;
 /// adam.step(&mut x, &Tensor::new([100.0, -3.0]));
 /// approx::assert_relative_eq!(x, Tensor::new([0.75, 1.25]), epsilon = 1e-6);
 /// ```
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct Adam<M: Tree> {
     #[tree(rename = "")]
@@ -97,7 +97,7 @@ impl<M: Tree> Optimizer<M> for Adam<M> {
 /// adamw.step(&mut model, &grads);
 /// assert_eq!(model.weight.to_vec(), [0.75, 0.75]);
 /// ```
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct AdamW<M: Tree> {
     #[tree(rename = "")]

@@ -15,7 +15,7 @@ use crate::trace::fuse;
 /// RmsProp::new(&x, 1.0).alpha(0.75).step(&mut x, &Tensor::scalar(8.0));
 /// assert_eq!(x.item(), 3.0);
 /// ```
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct RmsProp<M: Tree> {
     #[tree(rename = "")]

@@ -15,7 +15,7 @@ use crate::trace::fuse;
 /// sgd.step(&mut x, &Tensor::scalar(2.0));
 /// assert_eq!(x.item(), 5.0);
 /// ```
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct Sgd<M: Tree> {
     #[tree(rename = "")]

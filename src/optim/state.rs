@@ -14,7 +14,7 @@ use crate::trace::{Value, bind, fuse};
 use crate::tree::{parameters, with_parameters};
 
 /// The path and type of each parameter of a model.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Layout(pub Arc<Vec<(String, Type)>>);
 
 impl Layout {
@@ -67,7 +67,7 @@ pub fn counter<T: Integer>(place: Place) -> Tensor<T> {
 }
 
 /// One tensor per parameter, at that parameter's path.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 pub struct Slots {
     pub layout: Layout,
     pub values: Vec<Value>,
@@ -96,7 +96,7 @@ pub struct Turn {
 }
 
 /// The state that every optimizer has.
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 pub struct Common<M: Tree> {
     pub rate: Schedule,
     pub step: Tensor<i64>,

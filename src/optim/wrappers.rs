@@ -43,7 +43,7 @@ pub fn global_norm(tree: &impl Tree) -> Tensor<f64> {
 /// Clip::new(Sgd::new(&x, 1.0), 5.0).step(&mut x, &Tensor::new([300.0, -400.0]));
 /// approx::assert_relative_eq!(x, Tensor::new([-3.0, 4.0]));
 /// ```
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct Clip<O> {
     /// The optimizer that takes the step.
@@ -86,7 +86,7 @@ impl<M: Tree, O: Optimizer<M>> Optimizer<M> for Clip<O> {
 /// optimizer.step(&mut x, &Tensor::scalar(3.0));
 /// assert_eq!(x.item(), 8.0);
 /// ```
-#[derive(Clone, Tree)]
+#[derive(Clone, Debug, Tree)]
 #[must_use]
 pub struct Accumulate<O> {
     /// The optimizer that takes the step.

@@ -6,7 +6,7 @@ use half::{bf16, f16};
 
 use super::{DType, Promote, Scalar};
 
-mod sealed {
+pub(super) mod sealed {
     pub trait Sealed: bytemuck::NoUninit + bytemuck::CheckedBitPattern {}
     pub trait Literal<T> {
         /// The number as the user wrote it.

@@ -2,17 +2,19 @@
 
 use half::{bf16, f16};
 
+use super::element::sealed::Sealed;
 use super::{DType, Element, Float};
 
 /// The element type that an operation on `Self` and `U` gives.
 ///
 /// `bool` yields to anything, and an integer to any float. Two integers give the narrowest type
 /// that holds both, which for `u64` and a signed type is `f64`. `f16` with `bf16` gives `f32`.
+/// Sealed.
 #[diagnostic::on_unimplemented(
     message = "the compiler cannot tell what `{Self}` with `{U}` promotes to",
     note = "in generic code, `cast` one operand to the other's type"
 )]
-pub trait Promote<U> {
+pub trait Promote<U: Sealed>: Sealed {
     /// The promoted type.
     type Output: Element;
 }

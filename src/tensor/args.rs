@@ -146,7 +146,8 @@ tuples! {
     (A 0 B 1 C 2 D 3 E 4 F 5) (A 0 B 1 C 2 D 3 E 4 F 5 G 6) (A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7)
 }
 
-/// The axes of a reduction: `..` for all, any [`Ints`], or either inside [`keep`].
+/// The axes of a reduction: `..` for all, any [`Ints`], or either inside
+/// [`keep`](crate::keep).
 #[diagnostic::on_unimplemented(
     message = "`{Self}` does not name axes",
     note = "give `..` for all, `1`, `-1`, `[0, 2]`, or one of those inside `keep(..)`"
@@ -167,19 +168,9 @@ impl sealed::Axes for RangeFull {
     }
 }
 
-/// Axes that a reduction keeps. See [`keep`].
+/// Axes that a reduction keeps. See [`keep`](crate::keep).
 #[derive(Clone, Copy, Debug)]
-pub struct Keep<A>(A);
-
-/// Makes a reduction keep `axes` with length 1, so that its result broadcasts against its input.
-///
-/// ```
-/// # use gradix::prelude::*;
-/// assert_eq!(Tensor::<f32>::ones([2, 3]).sum(keep(-1)).shape(), [2, 1]);
-/// ```
-pub fn keep<A: Axes>(axes: A) -> Keep<A> {
-    Keep(axes)
-}
+pub struct Keep<A>(pub(super) A);
 
 impl<A: Axes> sealed::Axes for Keep<A> {
     fn listed(&self) -> (Option<sealed::List>, bool) {

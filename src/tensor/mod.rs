@@ -84,3 +84,13 @@ impl<T: Element> From<Tensor<T>> for AnyTensor {
         Self::wrap(tensor.value)
     }
 }
+
+/// Makes a reduction keep `axes` with length 1, so that its result broadcasts against its input.
+///
+/// ```
+/// # use gradix::prelude::*;
+/// assert_eq!(Tensor::<f32>::ones([2, 3]).sum(keep(-1)).shape(), [2, 1]);
+/// ```
+pub fn keep<A: args::Axes>(axes: A) -> args::Keep<A> {
+    args::Keep(axes)
+}

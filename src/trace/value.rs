@@ -255,3 +255,10 @@ pub fn refs<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<&'a Value> {
 pub fn types<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<Type> {
     values.into_iter().map(|value| value.ty().clone()).collect()
 }
+
+/// Shows the type alone, since to read the data might wait or fail.
+impl std::fmt::Debug for Value {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}", self.ty())
+    }
+}
