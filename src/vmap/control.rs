@@ -1,6 +1,8 @@
 //! Batching rules for ops that run programs.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use rustc_hash::FxHashMap;
 
 use super::rules::aligned;
 use super::{Batch, Item};
@@ -30,6 +32,10 @@ fn any(active: &Value) -> Value {
     active.reduce(Reduce::Max, &[0])
 }
 
+/// Which outputs of a program are mapped, by which of its inputs are.
+#[derive(Default)]
+struct Outputs(Mutex<FxHashMap<Vec<bool>, Vec<bool>>>);
+
 impl Batch {
     /// The items' values, spread where `mapped` asks for it.
     fn values(self, items: &[Item], mapped: &[bool]) -> Vec<Value> {
@@ -58,10 +64,22 @@ impl Batch {
         Ok((staged, outputs))
     }
 
+    /// Which outputs are mapped. It is remembered, or each level of nesting would double the work.
+    fn outputs(self, program: &Program, mapped: &[bool]) -> Traced<Vec<bool>> {
+        let memo = program.memo::<Outputs>();
+        let known = || memo.0.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(outputs) = known().get(mapped) {
+            return Ok(outputs.clone());
+        }
+        let (_, outputs) = self.staged(program, mapped, 0)?;
+        known().insert(mapped.to_vec(), outputs.clone());
+        Ok(outputs)
+    }
+
     /// Marks each of a loop's carries that is mapped on any step, and says which outputs are.
     fn settle(self, body: &Program, mapped: &mut [bool], carries: usize) -> Traced<Vec<bool>> {
         loop {
-            let (_, mut outputs) = self.staged(body, mapped, 0)?;
+            let mut outputs = self.outputs(body, mapped)?;
             outputs.iter_mut().zip(&mapped[..carries]).for_each(|(output, input)| *output |= input);
             if outputs[..carries] == mapped[..carries] {
                 return Ok(outputs);
@@ -91,8 +109,8 @@ impl Batch {
     ) -> Traced<Vec<Item>> {
         let (predicate, inputs) = (operands[0], owned(&operands[1..]));
         if !predicate.is_mapped {
-            let outputs = |side: usize| self.staged(&branches[side], &mask(&inputs), 0);
-            let either = outputs(0)?.1.into_iter().zip(outputs(1)?.1);
+            let outputs = |side: usize| self.outputs(&branches[side], &mask(&inputs));
+            let either = outputs(0)?.into_iter().zip(outputs(1)?);
             let mapped: Vec<bool> = either.map(|(a, b)| a || b).collect();
             let run =
                 |side: usize| Ok(self.values(&self.run(&branches[side], inputs.clone()), &mapped));
@@ -119,7 +137,7 @@ impl Batch {
         let (init, shared) = operands.split_at(carries);
         let mut mapped = mask(&operands);
         self.settle(body, &mut mapped, carries)?;
-        let together = !self.staged(test, &mapped, 0)?.1[0];
+        let together = !self.outputs(test, &mapped)?[0];
         let mapped = if together { mapped[..carries].to_vec() } else { vec![true; carries] };
         let state = |carry: &[Value]| [&items(carry.to_vec(), &mapped), shared].concat();
         let test = |carry: &[Value]| self.run(test, state(carry)).remove(0).value;
