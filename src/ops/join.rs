@@ -7,6 +7,9 @@ use crate::tensor::Tensor;
 use crate::tensor::args::{self, Int, Ints};
 use crate::trace::{Value, fuse_sized, refs};
 
+/// The most tensors that `unstack` makes. Each takes about 200 bytes beside its elements.
+const MAX_ITEMS: usize = 1 << 22;
+
 /// Lets a list of operands hold tensors or references to them.
 impl<T> AsRef<Self> for Tensor<T> {
     fn as_ref(&self) -> &Self {
@@ -99,8 +102,13 @@ impl<T: Element> Tensor<T> {
     #[track_caller]
     pub fn unstack(&self, axis: impl Int) -> Vec<Self> {
         let axis = args::axis("unstack", axis, self.value.ty());
-        let mut items = Vec::new();
-        for position in 0..self.shape()[axis] {
+        let (ty, mut items) = (self.value.ty(), Vec::new());
+        assert!(
+            ty.shape[axis] <= MAX_ITEMS,
+            "unstack: axis {axis} of {ty} has more items than the limit of {MAX_ITEMS}; use `vmap`, \
+             `scan` or `data::batches`"
+        );
+        for position in 0..ty.shape[axis] {
             items.push(Self::wrap(item(&self.value, axis, position)));
         }
         items

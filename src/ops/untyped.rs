@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::ir::broadcast_shapes;
 use crate::ir::{Binary, Compare, Dot, Op, Padding, Reduce, Scatter, Shape, Span, Unary};
 use crate::promote::{DType, Scalar, Wide};
-use crate::trace::{Value, bind};
+use crate::trace::{Value, bind, refs};
 
 /// A value, or a number that takes the type of the value it meets.
 pub trait Term {
@@ -238,6 +238,15 @@ impl Value {
 
     #[track_caller]
     pub fn concat(parts: &[&Self], axis: usize) -> Self {
+        // XLA's time to compile one `Concat` grows much faster than its number of parts.
+        const GROUP: usize = 64;
+        if parts.len() > GROUP {
+            let mut groups = Vec::new();
+            for group in parts.chunks(GROUP) {
+                groups.push(Self::concat(group, axis));
+            }
+            return Self::concat(&refs(&groups), axis);
+        }
         if let [only] = parts { (*only).clone() } else { bind(Op::Concat(axis), parts) }
     }
 

@@ -11,6 +11,9 @@ use crate::promote::DType;
 /// Below this many elements no composite is work enough for XLA, so none is staged to find out.
 const STAGE_FROM: usize = 4096;
 
+/// A composite of more operands than this would take longer to compile than to run op by op.
+const MOST_OPERANDS: usize = 64;
+
 /// Computes the composite op `name` by `body`, which captures `operands` and must not fail.
 ///
 /// Constants that `body` makes become part of a compiled program. So make a user's scalars into
@@ -44,7 +47,7 @@ fn run(name: &str, operands: &[&Value], size: usize, body: &mut dyn FnMut() -> V
     }
     let place = place::common(operands.iter().copied()).or_panic(name);
     let bound = || if size < STAGE_FROM { 0 } else { usize::MAX };
-    if !eager::prefers_xla(place, bound).or_panic(name) {
+    if operands.len() > MOST_OPERANDS || !eager::prefers_xla(place, bound).or_panic(name) {
         return body().at(place); // The result may be a constant.
     }
     let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name);
