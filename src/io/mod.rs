@@ -32,6 +32,7 @@ mod npz;
 mod restore;
 pub(crate) mod safetensors;
 mod source;
+mod version;
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;

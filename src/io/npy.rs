@@ -108,7 +108,7 @@ fn dtype(descr: &str) -> Result<DType, String> {
                                               its code could read. Save an array of numbers"
                 .into())
         }
-        None => Err(format!("no tensor has the element type `{descr}`")),
+        None => Err(format!("no tensor has the element type `{descr:.40}`")),
     }
 }
 

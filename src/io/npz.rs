@@ -1,4 +1,5 @@
-//! NumPy's `.npz`: a ZIP archive that holds each array as `NAME.npy`.
+//! NumPy's `.npz`: a ZIP archive that holds each array as `NAME.npy`. Its comment, which NumPy
+//! ignores, holds our version.
 
 use std::fs::File;
 use std::io::{self, BufReader, Read};
@@ -9,7 +10,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 use super::atomic::Out;
 use super::entry::{Entry, check_length};
 use super::source::PICKLE;
-use super::{bad_file, misfit, npy};
+use super::{bad_file, misfit, npy, version};
 use crate::error::{Error, Result};
 use crate::promote::DType;
 use crate::tensor::tree::Leaf;
@@ -24,6 +25,8 @@ const MAX_INFLATION: u64 = 1032;
 pub fn open(file: BufReader<File>, length: u64) -> Result<(Archive, Vec<Entry>)> {
     let mut archive = ZipArchive::new(file)
         .map_err(|error| bad_file(format!("it is a truncated or damaged archive ({error})")))?;
+    let comment = String::from_utf8_lossy(archive.comment());
+    version::check(comment.strip_prefix(version::KEY).map(str::trim))?;
     let (mut entries, mut unclaimed) = (Vec::new(), length);
     for member in 0..archive.len() {
         let mut file = archive.by_index(member).map_err(bad_file)?;
@@ -64,6 +67,7 @@ pub fn read(archive: &mut Archive, entry: &Entry, dtype: DType) -> Result<Value>
 
 pub fn write(out: &mut Out, leaves: &[Leaf]) -> Result<()> {
     let mut archive = ZipWriter::new(out);
+    archive.set_comment(format!("{} {}", version::KEY, version::CURRENT)).map_err(bad_file)?;
     let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
     for leaf in leaves {
         if leaf.path.contains('\0') {

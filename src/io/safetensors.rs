@@ -10,16 +10,11 @@ use std::io::{Read, Write};
 use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 
 use super::entry::{Entry, check_length, read_exactly};
-use super::{bad_file, misfit};
+use super::{bad_file, misfit, version};
 use crate::error::Result;
 use crate::ir::Type;
 use crate::promote::DType;
 use crate::tensor::tree::Leaf;
-
-/// The version of what our files mean: the paths in the library's own trees, and their contents.
-/// Files of every earlier version must go on opening.
-const VERSION: u32 = 1;
-const VERSION_KEY: &str = "gradix_format";
 
 /// The format's own limit.
 const MAX_HEADER: u64 = 100_000_000;
@@ -49,7 +44,8 @@ pub fn entries(file: &mut dyn Read, length: u64) -> Result<Vec<Entry>> {
     check_header_size(size)?;
     let header: Metadata = serde_json::from_reader(file.take(size))
         .map_err(|error| bad_file(format!("its header is wrong: {error}")))?;
-    check_version(&header)?;
+    let metadata = header.metadata().as_ref();
+    version::check(metadata.and_then(|all| all.get(version::KEY)).map(String::as_str))?;
     let (needed, found) = (header.data_len() as u64, rest - size);
     check_length("the tensors", needed, found)?;
     if found > needed {
@@ -71,20 +67,6 @@ fn check_header_size(size: u64) -> Result<()> {
         return Ok(());
     }
     Err(bad_file(format!("its header of {size} bytes is above the limit of {MAX_HEADER}")))
-}
-
-/// Files from other programs have no version.
-fn check_version(header: &Metadata) -> Result<()> {
-    match header.metadata().as_ref().and_then(|metadata| metadata.get(VERSION_KEY)) {
-        Some(version) if !version.parse().is_ok_and(|version: u32| version <= VERSION) => {
-            Err(bad_file(format!(
-                "it has {VERSION_KEY} {version}, and gradix {} reads only up to {VERSION}. Upgrade \
-                 gradix",
-                env!("CARGO_PKG_VERSION")
-            )))
-        }
-        _ => Ok(()),
-    }
 }
 
 pub fn write(out: &mut dyn Write, leaves: &[Leaf]) -> Result<()> {
@@ -110,7 +92,7 @@ fn header(leaves: &[&Leaf]) -> Result<Vec<u8>> {
             .push((path.clone(), TensorInfo { dtype, shape: value.shape().into(), data_offsets }));
         end = data_offsets.1;
     }
-    let metadata = HashMap::from([(VERSION_KEY.into(), VERSION.to_string())]);
+    let metadata = HashMap::from([(version::KEY.into(), version::CURRENT.to_string())]);
     let header = Metadata::new(Some(metadata), tensors).map_err(bad_file)?;
     let mut header = serde_json::to_vec(&header).map_err(bad_file)?;
     header.resize(header.len().next_multiple_of(8), b' ');

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 
 use gradix::io::{self, RestoreOptions};
-use gradix::optim::{Adam, Optimizer, Schedule};
+use gradix::optim::{Accumulate, Adam, AdamW, Clip, Optimizer, RmsProp, Schedule, Sgd};
 use gradix::{ErrorKind, nn, prelude::*};
 use tempfile::tempdir;
 
@@ -59,6 +59,30 @@ fn a_checkpoint_of_format_1_opens_and_goes_on() {
     stored.step();
     fresh.step();
     approx::assert_abs_diff_eq!(stored.model.weight, fresh.model.weight, epsilon = 1e-6);
+}
+
+/// One of each of the library's own trees.
+fn every_tree(rng: &mut Prng) -> impl Tree + use<> {
+    let model = nn::Linear::new(3, 2, rng);
+    let layers = (
+        (nn::Conv1d::new(1, 2, 3, rng), nn::Conv2d::new(1, 2, 3, rng)),
+        (nn::ConvTranspose2d::new(1, 2, 3, rng), nn::Embedding::new(3, 2, rng)),
+        (nn::LayerNorm::new(2), nn::RmsNorm::new(2), nn::BatchNorm::new(2)),
+        (nn::Lstm::new(1, 2, rng), nn::Gru::new(1, 2, rng)),
+        (nn::MultiHeadAttention::new(2, 1, rng), nn::Dropout::new(0.5, rng)),
+    );
+    let sgd = Sgd::new(&model, 0.1).momentum(0.9);
+    let wrapped = Accumulate::new(&model, Clip::new(sgd, 1.0), 2);
+    (layers, (AdamW::new(&model, 0.1, 0.01), RmsProp::new(&model, 0.1), wrapped))
+}
+
+/// The file is `every_tree` from seed 0, as format 1 stored it. It must never be rewritten.
+#[test]
+fn every_layer_and_optimizer_of_format_1_opens() {
+    let [fresh, mut stored] = [0, 1].map(|seed| every_tree(&mut Prng::new(seed)));
+    io::restore(fixture("format1.npz"), &mut stored).unwrap();
+    let [fresh, stored] = [fresh, stored].map(|tree| gradix::tree::ravel::<f64>(&tree));
+    approx::assert_abs_diff_eq!(stored, fresh, epsilon = 1e-6);
 }
 
 fn named<const N: usize>(tensors: [(&str, AnyTensor); N]) -> Tensors {

@@ -139,4 +139,9 @@ fn a_newer_format_is_refused_by_name() {
     assert!(io::load(file_of(&of("1"))).unwrap().is_empty());
     assert_refused(&of("2"), "gradix_format 2");
     assert_refused(&of("1.5"), "gradix_format 1.5");
+
+    let [.., mut archive] = small_files();
+    assert!(archive.ends_with(b"gradix_format 1"));
+    *archive.last_mut().unwrap() = b'2';
+    assert_refused(&archive, "gradix_format 2, and gradix");
 }
