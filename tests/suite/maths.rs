@@ -227,6 +227,33 @@ fn broadcasts_writes_windows_and_empty_products_are_right() {
 }
 
 #[test]
+fn gradients_of_reads_writes_windows_and_empty_products_are_right() {
+    check(|| {
+        let (reads, writes) = (Tensor::new([2, 0, 2, 2]), Tensor::new([1, 1]));
+        let (base, updates, upstream) = (v([1, 1, 1]), v([5, 7]), v([2, 3, 4]));
+        let channels = v([1, 2, 3, 4, 5, 10, 20, 30, 40, 50]).reshape([1, 2, 5]);
+        let kernels = v([1, 2, 3, 4]).reshape([2, 1, 2]);
+        let grouped = ConvOptions::new().groups(2).stride(2).channels_first(true);
+        let same = PoolOptions::new().stride(1).padding(Padding::Same);
+        let cells = v([-4, -1, -3, -2]).reshape([1, 4, 1]);
+        let of_nothing = slope(|b| Tensor::<f32>::ones([0, 2]).matmul(b), &Tensor::ones([2, 3]));
+        assert_eq!(of_nothing.shape(), [2, 3]);
+        vec![
+            case(slope(|x| x.take(&reads, 0) * v([1, 2, 4, 8]), &v([10, 20, 30])), [2, 0, 13]),
+            case(slope(|u| base.scatter(&writes, u, 0) * &upstream, &updates), [0, 3]),
+            case(slope(|x| x.scatter(&writes, &updates, 0) * &upstream, &base), [2, 0, 4]),
+            case(slope(|w| channels.conv_with(w, &grouped), &kernels), [4, 6, 40, 60]),
+            case(
+                slope(|x| x.conv_with(&kernels, &grouped), &channels),
+                [1, 2, 1, 2, 0, 3, 4, 3, 4, 0],
+            ),
+            case(slope(|x| x.max_pool_with(2, &same), &cells), [0, 2, 0, 2]),
+            case(of_nothing, [0; 6]),
+        ]
+    });
+}
+
+#[test]
 fn misuse_while_tracing_panics_at_the_callers_line() {
     let (x, none) = (Tensor::<f32>::ones([5, 3]), Tensor::<f32>::ones([0, 2]));
     let traced = |op: fn(&Tensor, &Tensor) -> Tensor| jit(op).call(&x, &none);
