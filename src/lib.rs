@@ -120,6 +120,10 @@ mod transformations_page {}
 mod replicas_page {}
 
 #[cfg(doctest)]
+#[doc = include_str!("../docs/limits.md")]
+mod limits_page {}
+
+#[cfg(doctest)]
 #[doc = include_str!("../docs/jit.md")]
 mod jit_page {}
 

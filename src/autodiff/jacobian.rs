@@ -1,7 +1,7 @@
 //! Whole matrices of derivatives: one run of the function, and one sweep under `vmap`.
 
 use super::grad;
-use super::transforms::Run;
+use super::transforms::{Run, call};
 use crate::control::untyped::Traced;
 use crate::error::OrPanic;
 use crate::ir::{Op, Type};
@@ -26,7 +26,7 @@ pub fn jacobian<T: Float, U: Float>(
     x: &Tensor<T>,
 ) -> Tensor<T> {
     let (run, watched) = Run::start("jacobian", x);
-    let y = f(&watched);
+    let y = call("jacobian", f, &watched);
     Tensor::wrap(matrix(&run, x.value.ty(), &y.value).or_panic("jacobian"))
 }
 

@@ -1,5 +1,7 @@
 //! Derivatives of closures. Each opens a tape, runs the closure once, and sweeps.
 
+use std::cell::Cell;
+
 use super::tape::{of_parameters, unit_seed, value, watch};
 use super::{Deltas, filled, sweep};
 use crate::control::untyped::Traced;
@@ -8,6 +10,24 @@ use crate::promote::Float;
 use crate::tensor::tree::{Leaf, leaves, rebuild, values};
 use crate::tensor::{Structure, Tensor, Tree};
 use crate::trace::{Record, Recorder, Value, nan};
+
+/// How deeply differentiated closures may nest. It stops runaway recursion before the stack does.
+const MAX_DEPTH: usize = 256;
+
+/// Calls the closure that `name` differentiates.
+#[track_caller]
+pub fn call<X, Y>(name: &str, f: impl FnOnce(X) -> Y, x: X) -> Y {
+    thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
+    struct Restore(usize);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            DEPTH.set(self.0);
+        }
+    }
+    let outer = Restore(DEPTH.replace(DEPTH.get() + 1));
+    assert!(outer.0 < MAX_DEPTH, "{name}: derivatives nest deeper than the limit of {MAX_DEPTH}");
+    f(x)
+}
 
 /// One run of a closure on a tape.
 pub struct Run {
@@ -73,7 +93,7 @@ fn seeds(structure: &Structure, delta: &impl Tree, rule: &str) -> Traced<Deltas>
 #[track_caller]
 pub fn grad<X: Tree, T: Float>(f: impl FnOnce(&X) -> Tensor<T>, x: &X) -> X {
     let (run, watched) = Run::start("grad", x);
-    rebuild(x, run.gradient(&f(&watched).value).or_panic("grad"))
+    rebuild(x, run.gradient(&call("grad", f, &watched).value).or_panic("grad"))
 }
 
 mod sealed {
@@ -114,7 +134,7 @@ impl<T: Float, Extra> sealed::Objective for (Tensor<T>, Extra) {
 #[track_caller]
 pub fn value_and_grad<X: Tree, Y: Objective>(f: impl FnOnce(&X) -> Y, x: &X) -> (Y, X) {
     let (run, watched) = Run::start("value_and_grad", x);
-    let y = f(&watched);
+    let y = call("value_and_grad", f, &watched);
     let gradient = run.gradient(y.scalar()).or_panic("value_and_grad");
     (y, rebuild(x, gradient))
 }
@@ -134,7 +154,7 @@ pub fn value_and_grad<X: Tree, Y: Objective>(f: impl FnOnce(&X) -> Y, x: &X) -> 
 pub fn value_and_grad_mut<X: Tree, Y: Objective>(f: impl FnOnce(&mut X) -> Y, x: &mut X) -> (Y, X) {
     let name = "value_and_grad_mut";
     let (run, mut watched) = Run::start(name, x);
-    let y = f(&mut watched);
+    let y = call(name, f, &mut watched);
     let same = Structure::of(x).check(&watched);
     same.map_err(|change| format!("the tree must keep its form, but {change}")).or_panic(name);
     let kept = kept(&run.inputs, values(x), values(&watched)).or_panic(name);
@@ -185,7 +205,7 @@ impl<X: Tree, Y: Tree> Pullback<X, Y> {
 #[track_caller]
 pub fn vjp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Y, x: &X) -> (Y, Pullback<X, Y>) {
     let (run, watched) = Run::start("vjp", x);
-    let y = f(&watched);
+    let y = call("vjp", f, &watched);
     run.tape.close();
     values(&y).iter().try_for_each(Value::check_usable).or_panic("vjp");
     (y.clone(), Pullback { run, x: watched, y })
@@ -204,7 +224,7 @@ pub fn vjp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Y, x: &X) -> (Y, Pullback<X, 
 pub fn jvp<X: Tree, Y: Tree>(f: impl FnOnce(&X) -> Y, x: &X, v: &X) -> (Y, Y) {
     let dx = seeds(&Structure::of(x), v, "the direction must be like `x`").or_panic("jvp");
     let (run, watched) = Run::start("jvp", x);
-    let y = f(&watched);
+    let y = call("jvp", f, &watched);
     let outputs = values(&y);
     outputs.iter().try_for_each(Value::check_usable).or_panic("jvp");
     let dy = rebuild(&y, run.push(run.finish(), &outputs, dx).or_panic("jvp"));

@@ -3,6 +3,7 @@
 //! Primitives are strict: they never promote, and only the pointwise ones broadcast. A step whose
 //! types passed [`Op::infer`] runs on every tier without a further check.
 
+mod extent;
 mod infer;
 mod note;
 mod op;
@@ -16,6 +17,7 @@ pub mod special;
 mod split;
 mod types;
 
+pub use extent::Extent;
 pub use note::{NanCheck, Note};
 pub use op::{Composite, Fused};
 pub use op::{Conv, ConvRole, Custom, Dot, Op, Padding, Reduce, Scan, Scatter, Span};

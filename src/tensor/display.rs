@@ -13,6 +13,8 @@ use crate::trace::{Value, is_staging};
 const ELIDE_ABOVE: usize = 1000;
 /// How many items show at each end of such an axis.
 const EDGE: usize = 3;
+/// The ends of many axes add up. Past this many elements, the first axes show only their first item.
+const MOST_SHOWN: usize = 50_000;
 const LINE_WIDTH: usize = 75;
 
 /// For each axis, the positions that are shown, with `None` for the gap.
@@ -24,7 +26,15 @@ fn shown(ty: &Type) -> Vec<Vec<Option<usize>>> {
             (0..length).map(Some).collect()
         }
     };
-    ty.shape.iter().map(positions).collect()
+    let mut shown: Vec<Vec<_>> = ty.shape.iter().map(positions).collect();
+    let mut count = 1;
+    for positions in shown.iter_mut().rev().filter(|positions| positions.len() > 1) {
+        count *= positions.iter().flatten().count();
+        if count > MOST_SHOWN {
+            *positions = vec![Some(0), None];
+        }
+    }
+    shown
 }
 
 /// The elements that are shown, in row-major order.

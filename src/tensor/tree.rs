@@ -12,6 +12,9 @@ use super::{AnyTensor, Tensor};
 use crate::promote::Element;
 use crate::trace::Value;
 
+/// The most parts in a path. Walking, cloning and dropping a tree all recurse on them.
+const MAX_DEPTH: usize = 512;
+
 /// Any nest of tensors: a tensor, a tuple, an array, a `Vec`, an `Option`, a `Box`, a `BTreeMap`,
 /// or a struct or enum with `#[derive(Tree)]`, which is the only way to implement it.
 ///
@@ -63,6 +66,7 @@ pub struct Walk<'a> {
     /// The path of each item, and the path so far.
     paths: Option<(Vec<String>, String)>,
     frozen: bool,
+    depth: usize,
 }
 
 /// Is handed each tensor of a tree, to overwrite.
@@ -98,7 +102,13 @@ impl<'a> Walk<'a> {
     pub fn field(&mut self, name: &dyn Display, frozen: bool, inside: impl FnOnce(&mut Self)) {
         let outer = (self.enter(name), self.frozen);
         self.frozen |= frozen;
+        self.depth += 1;
+        assert!(
+            self.depth <= MAX_DEPTH,
+            "a tree nests deeper than the limit of {MAX_DEPTH}; keep a long chain in a `Vec`"
+        );
         inside(self);
+        self.depth -= 1;
         self.frozen = outer.1;
         if let Some((_, path)) = &mut self.paths {
             path.truncate(outer.0);

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::value::{Data, Value, Values};
-use crate::ir::{Op, Program, Type, Var};
+use crate::ir::{Extent, Op, Program, Type, Var};
 
 /// How deeply traced closures may nest. It stops runaway recursion before the stack does.
 const MAX_DEPTH: usize = 64;
@@ -34,6 +34,7 @@ pub struct Symbol {
 struct Frame {
     id: FrameId,
     program: Program,
+    extent: Extent,
     captures: Vec<Value>,
     captured: FxHashMap<(usize, usize), Var>,
 }
@@ -113,6 +114,7 @@ fn with_innermost<R>(f: impl FnOnce(&mut Frame) -> R) -> R {
 pub fn push(op: &Op, operands: &[&Value]) -> Result<Values, String> {
     let line = user_line();
     with_innermost(|frame| {
+        frame.extent = frame.extent.with(op)?;
         let operands: SmallVec<[Var; 3]> = operands.iter().map(|value| frame.var(value)).collect();
         Ok(frame.program.push(op.clone(), &operands)?.map(|var| frame.symbol(var, line)).collect())
     })
@@ -129,8 +131,8 @@ impl Open {
                 return Err(format!("traced closures nest deeper than the limit of {MAX_DEPTH}"));
             }
             let id = NEXT.fetch_add(1, Relaxed);
-            let (program, captures, captured) = Default::default();
-            frames.push(Frame { id, program, captures, captured });
+            let (program, extent, captures, captured) = Default::default();
+            frames.push(Frame { id, program, extent, captures, captured });
             CURRENT.set(id);
             Ok(Self)
         })

@@ -17,7 +17,7 @@ use super::Device;
 use super::disk::Entry;
 use super::lower::{Target, lower};
 use super::pjrt::{Client, Executable};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::host::simd::Isa;
 use crate::ir::{Note, Op, Program};
 use crate::settings;
@@ -89,6 +89,7 @@ impl Cache {
     pub fn get(&self, program: &Program, devices: &[Device]) -> Result<Arc<Compiled>> {
         let kernels = settings::kernels()?;
         self.by_shortcut(&program.memo(), (devices, kernels), || {
+            program.check_bytes().map_err(|cause| Error::new(ErrorKind::Memory, cause))?;
             let target = match devices[0].client()?.has_kernels {
                 true if kernels && Isa::native().is_some() => Target::Cpu,
                 true => Target::Printing,

@@ -15,6 +15,7 @@ mod indexing;
 mod inspection;
 mod kernels;
 mod layers;
+mod limits;
 mod maths;
 mod nesting;
 mod phrasebook;
