@@ -1,5 +1,8 @@
 //! The loader, the download and a short run, on temporary folders and a loopback server.
 
+#[path = "../../tests/suite/fuzz/mutate.rs"]
+mod mutate;
+
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
@@ -116,6 +119,37 @@ fn a_bad_file_is_an_error_that_names_it() {
         let error = format!("{:#}", dataset::load(folder.path(), "train").unwrap_err());
         assert!(error.contains(name) && error.contains(reason), "{reason}: {error}");
     }
+}
+
+#[test]
+fn fuzz_idx() {
+    let folder = tempdir().unwrap();
+    mutate::fuzz("IDX", |rng| {
+        let mut files = [(IMAGES, two_images(), 16), (LABELS, two_labels(), 8)];
+        let (_, bytes, header) = &mut files[rng.usize(..2)];
+        let body = bytes.split_off(if rng.bool() { *header } else { bytes.len() });
+        mutate::mutate(rng, bytes, &["\0\0\x08\x01", "\0\0\x08\x03", "\x1f"]);
+        bytes.extend(body);
+        for (name, bytes, _) in &files {
+            let mut stored = if rng.bool() { gzip(bytes) } else { bytes.clone() };
+            if stored != *bytes && rng.u8(..4) == 0 {
+                mutate::mutate(rng, &mut stored, &[]);
+            }
+            put(&folder.path().join(name), &stored);
+        }
+        match dataset::load(folder.path(), "train") {
+            Ok(Digits { images, labels }) => {
+                assert_eq!(images.shape(), [labels.size(), 28, 28, 1]);
+                assert_eq!(images.to_vec(), files[0].1[16..]);
+                assert_eq!(labels.to_vec(), files[1].1[8..]);
+                true
+            }
+            Err(error) => {
+                assert!(error.to_string().contains("-ubyte"), "{error:#} names no file");
+                false
+            }
+        }
+    });
 }
 
 /// Serves `body` once, under the name of the labels, and fetches it into `folder`. The right body

@@ -11,6 +11,7 @@ mod devices;
 mod display;
 mod export;
 mod files;
+mod fuzz;
 mod indexing;
 mod inspection;
 mod kernels;

@@ -22,6 +22,12 @@ pub fn assert_panics<R>(phrases: &[&str], f: impl FnOnce() -> R) {
 /// The message of the panic that `f` must raise, and the file where it did.
 #[track_caller]
 pub fn panic_of<R>(f: impl FnOnce() -> R) -> (String, String) {
+    let Err(panic) = caught(f) else { panic!("expected a panic") };
+    panic
+}
+
+/// What `f` gives, or else the message of its panic and the file where that was raised.
+pub fn caught<R>(f: impl FnOnce() -> R) -> Result<R, (String, String)> {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let report = panic::take_hook();
@@ -35,7 +41,8 @@ pub fn panic_of<R>(f: impl FnOnce() -> R) -> (String, String) {
     EXPECTED.set(Some(String::new()));
     let outcome = panic::catch_unwind(AssertUnwindSafe(f));
     let file = EXPECTED.take().unwrap_or_default();
-    let Err(payload) = outcome else { panic!("expected a panic") };
-    let text = payload.downcast_ref::<&str>().map(|text| text.to_string());
-    (text.or_else(|| payload.downcast_ref::<String>().cloned()).unwrap_or_default(), file)
+    outcome.map_err(|payload| {
+        let text = payload.downcast_ref::<&str>().map(|text| text.to_string());
+        (text.or_else(|| payload.downcast_ref::<String>().cloned()).unwrap_or_default(), file)
+    })
 }

@@ -21,6 +21,9 @@ use crate::settings;
 
 type Hash = [u8; 32];
 
+/// The version of an entry's layout. It is in the key, so entries of another are never opened.
+const FORMAT: u32 = 1;
+
 /// The place on disk of one program for one device. Its file is a checksum, then the executable.
 pub struct Entry {
     folder: Folder,
@@ -36,19 +39,22 @@ impl Entry {
         let (Some(compiler), Some(machine)) = (client.compiler(ordinals), &*MACHINE) else {
             return Ok(None);
         };
-        let version = env!("CARGO_PKG_VERSION").as_bytes();
-        let key = hash(&[version, &compiler, machine.as_bytes(), &xla_flags(), code]);
+        let version = format!("{} {FORMAT}", env!("CARGO_PKG_VERSION"));
+        let key = hash(&[version.as_bytes(), &compiler, machine.as_bytes(), &xla_flags(), code]);
         Ok(Folder::open(home.join("compiled"), limit).map(|folder| Self { folder, key }))
     }
 
     /// The executable and its serialized form, if they are there and whole.
     pub fn load(&self, client: &'static Client) -> Option<(Executable, Vec<u8>)> {
+        let serialized = self.read()?;
+        Some((Executable::deserialize(client, &serialized).ok()?, serialized))
+    }
+
+    /// What was stored, if it is there and whole.
+    fn read(&self) -> Option<Vec<u8>> {
         let mut checksum = self.folder.read(&self.name()).ok()?;
         let serialized = checksum.split_off(size_of::<Hash>().min(checksum.len()));
-        if checksum != hash(&[&self.key, &serialized]) {
-            return None;
-        }
-        Some((Executable::deserialize(client, &serialized).ok()?, serialized))
+        (checksum == hash(&[&self.key, &serialized])).then_some(serialized)
     }
 
     /// Keeps `serialized`, if there is room.

@@ -1,5 +1,8 @@
 //! Each test has a folder of its own. Those of the whole path from `jit` run in child processes.
 
+#[path = "../../../tests/suite/fuzz/mutate.rs"]
+mod mutate;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -166,6 +169,41 @@ fn no_corruption_of_an_entry_reaches_the_plugin() {
     fs::write(&path, &whole).unwrap();
     let (loaded, _) = entry.load(client).unwrap();
     assert_eq!(loaded.memory_stats().unwrap(), compiled.memory_stats().unwrap());
+}
+
+/// Nothing here goes to the plugin, which would trust any entry whose checksum is right.
+#[test]
+fn fuzz_cache_entries() {
+    let home = tempdir().unwrap();
+    let folder = Folder::open(home.path().join("compiled"), u64::MAX).unwrap();
+    let entry = Entry { folder, key: [7; 32] };
+    let sealed = |payload: &[u8]| [&hash(&[&entry.key, payload]), payload].concat();
+    entry.store(b"");
+    mutate::fuzz("cache entries", |rng| {
+        let mut payload: Vec<u8> = (0..rng.usize(..100)).map(|_| rng.u8(..)).collect();
+        let mut bytes = sealed(&payload);
+        mutate::mutate(rng, &mut bytes, &["\x7fELF"]);
+        if rng.bool() {
+            payload = bytes.get(size_of::<Hash>()..).unwrap_or_default().to_vec();
+            bytes = sealed(&payload);
+        }
+        fs::write(entry.folder.file(&entry.name()), &bytes).unwrap();
+        let is_whole = bytes == sealed(&payload);
+        assert_eq!(entry.read(), is_whole.then_some(payload));
+        is_whole
+    });
+}
+
+/// Machine code suits one machine only, so the stored entry holds text in its place.
+#[test]
+fn the_layout_of_an_entry_changes_only_with_its_version() {
+    let home = tempdir().unwrap();
+    let folder = Folder::open(home.path().join("compiled"), u64::MAX).unwrap();
+    let entry = Entry { folder, key: [7; 32] };
+    entry.store(b"an executable");
+    let stored = format!("{}/tests/data/cache/format{FORMAT}.pjrt", env!("CARGO_MANIFEST_DIR"));
+    assert_eq!(fs::read(entry.folder.file(&"07".repeat(32))).unwrap(), fs::read(stored).unwrap());
+    assert_eq!(entry.read().unwrap(), b"an executable");
 }
 
 #[test]

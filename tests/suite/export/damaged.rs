@@ -7,12 +7,14 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::*;
+use crate::fuzz::mutate::{fuzz, mutate};
+use crate::fuzz::{JSON, mutate_safetensors};
 
 /// Loads the stored file with one member edited, and packed again by `method`.
 fn repacked(
     member: &str,
     method: CompressionMethod,
-    edit: impl Fn(&mut Vec<u8>),
+    mut edit: impl FnMut(&mut Vec<u8>),
 ) -> gradix::Result<Score> {
     let mut old = ZipArchive::new(File::open(fixture("version1.gradix")).unwrap()).unwrap();
     let file = tempfile::NamedTempFile::new().unwrap();
@@ -106,4 +108,32 @@ fn other_files_and_bad_places_are_errors() {
     assert_fails(&["not a file"], Score::load(folder.path()));
     assert_fails(&["neither an exported program"], Score::load(fixture("jax.safetensors")));
     assert_fails(&["cannot export to", "not a file"], jit(|| ()).export(folder.path()));
+}
+
+/// The program is never changed under a right checksum, since the plugin trusts it.
+#[test]
+fn fuzz_exports() {
+    let (folder, whole) = (tempdir().unwrap(), fs::read(fixture("version1.gradix")).unwrap());
+    let (path, stored) = (folder.path().join("mutant"), CompressionMethod::Stored);
+    fuzz("exports", |rng| {
+        let loaded = match rng.u8(..3) {
+            0 => repacked("manifest.json", stored, |bytes| mutate(rng, bytes, JSON)),
+            1 => repacked("weights.safetensors", stored, |bytes| mutate_safetensors(rng, bytes)),
+            _ => {
+                // A file that did not start as an archive would be taken for a bare program.
+                let mut rest = whole[2..].to_vec();
+                mutate(rng, &mut rest, &["PK\x01\x02", "PK\x03\x04", "PK\x05\x06", "PK\x06\x06"]);
+                fs::write(&path, [&whole[..2], &rest].concat()).unwrap();
+                Score::load(&path).inspect(assert_scores)
+            }
+        };
+        match loaded.and_then(|score| score.try_call(&mut meter(), &input())) {
+            Ok((scores, _)) => assert_eq!(scores.to_vec().len(), 2),
+            Err(error) => {
+                assert!(matches!(error.kind(), ErrorKind::File | ErrorKind::Data), "{error}");
+                return false;
+            }
+        }
+        true
+    });
 }
