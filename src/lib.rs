@@ -9,7 +9,7 @@
 //!
 //! | To | See |
 //! |---|---|
-//! | Compute | [`Tensor`], [`s!`], [`Prng`] |
+//! | Compute | [`Tensor`], [`s!`], [`Prng`], `linalg` |
 //! | Differentiate | [`grad`], [`value_and_grad`], [`Tape`], [`jvp`], [`vjp`], [`custom_vjp`], [`check_gradients`] |
 //! | Batch and loop | [`vmap()`], [`scan`], [`cond`], [`while_loop`] |
 //! | Compile | [`jit()`], [`cluster`], [`settings`] |
@@ -34,6 +34,8 @@ mod ir;
 mod jit;
 #[cfg(test)]
 mod laws;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 mod metrics;
 #[cfg(feature = "mpi")]
 pub mod mpi;
@@ -102,6 +104,10 @@ mod cluster_page {}
 #[cfg(all(doctest, feature = "io"))]
 #[doc = include_str!("../docs/files.md")]
 mod files_page {}
+
+#[cfg(all(doctest, feature = "linalg"))]
+#[doc = include_str!("../docs/linalg.md")]
+mod linalg_page {}
 
 #[cfg(doctest)]
 #[doc = include_str!("../docs/training.md")]

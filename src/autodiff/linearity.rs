@@ -80,6 +80,8 @@ fn run(program: &Program, inputs: &[Degree]) -> Vec<Degree> {
                 vec![added()]
             }
             Op::Binary(Binary::Mul) | Op::Dot(_) | Op::Conv(_) => vec![product(x[0], x[1])],
+            #[cfg(feature = "linalg")]
+            Op::Linalg(crate::ir::linalg::Routine::Solve(_)) => vec![product(any(&x[..1]), x[1])],
             Op::Binary(Binary::Div) => vec![product(x[0], any(&x[1..]))],
             op if class(op) == Class::Linear => vec![added()],
             _ => vec![any(&x); step.results.len()],

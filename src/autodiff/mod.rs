@@ -8,6 +8,8 @@ mod check;
 mod control;
 mod derived;
 mod jacobian;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod linearity;
 mod loops;
 mod pointwise;

@@ -19,6 +19,9 @@ pub enum Class {
     Bilinear,
     /// It picks the largest or the smallest.
     Extreme,
+    /// It has a rule in `linalg`.
+    #[cfg(feature = "linalg")]
+    Linalg(crate::ir::linalg::Routine),
     /// It runs programs.
     Control,
     /// It has no derivative.
@@ -36,6 +39,8 @@ pub fn class(op: &Op) -> Class {
         Op::Reduce(Reduce::Sum, _) | Op::CumSum(_) | Op::Collective(..) => Class::Linear,
         Op::Dot(_) | Op::Conv(_) => Class::Bilinear,
         Op::Reduce(Reduce::Max | Reduce::Min, _) => Class::Extreme,
+        #[cfg(feature = "linalg")]
+        Op::Linalg(routine) => Class::Linalg(*routine),
         Op::Call(_) | Op::Checkpoint(_) | Op::Custom(..) | Op::Fused(..) => Class::Control,
         Op::Cond(_) | Op::While { .. } | Op::Scan(_) => Class::Control,
         Op::Constant(_) | Op::Iota(_) | Op::Compare(_) | Op::ArgSort(_) => Class::Opaque,
@@ -65,6 +70,8 @@ pub fn forward(record: &Record, tangents: Deltas) -> Traced<Deltas> {
         terms.fold(None, add).expect("an operand has a tangent")
     };
     let tangent = match class(op) {
+        #[cfg(feature = "linalg")]
+        Class::Linalg(routine) => return super::linalg::forward(routine, record, tangents),
         Class::Control => return control::rule(record, &Mode::Forward, tangents),
         Class::Opaque => return Err(no_derivative(record)),
         Class::Pointwise => {
@@ -92,6 +99,10 @@ pub fn forward(record: &Record, tangents: Deltas) -> Traced<Deltas> {
 /// The gradients of the `wanted` operands, from those of the results, of which at least one is there.
 pub fn reverse(record: &Record, wanted: Vec<bool>, mut gradients: Deltas) -> Traced<Deltas> {
     match class(&record.op) {
+        #[cfg(feature = "linalg")]
+        Class::Linalg(routine) => {
+            return super::linalg::reverse(routine, record, &wanted, gradients);
+        }
         Class::Control => return control::rule(record, &Mode::Reverse(wanted), gradients),
         Class::Opaque => return Err(no_derivative(record)),
         Class::Pointwise | Class::Linear | Class::Bilinear | Class::Extreme => {}
@@ -164,6 +175,8 @@ fn pull(record: &Record, i: usize, dy: &Value) -> Value {
         Op::Collective(kind, replicas) => collective(kind, replicas, dy).reshape(x.shape()),
         Op::Dot(ref settings) => dot(settings, i, x.rank(), &operands[1 - i], dy),
         Op::Conv(ref settings) => conv(settings, i, &operands[1 - i], dy),
+        #[cfg(feature = "linalg")]
+        Op::Linalg(_) => unreachable!("`reverse` takes it"),
         Op::Concat(_) | Op::Call(_) | Op::Checkpoint(_) | Op::Custom(..) | Op::Cond(_) => {
             unreachable!("`reverse` takes it")
         }

@@ -53,6 +53,8 @@ pub fn cost(op: &Op, operands: &[&Type], result: &Type) -> usize {
                 .saturating_add(arranging(operands, size))
         }
         Op::Collective(..) => return usize::MAX,
+        #[cfg(feature = "linalg")]
+        Op::Linalg(routine) => super::kernels::linalg::cost(*routine, operands),
         Op::Call(_)
         | Op::Cond(_)
         | Op::While { .. }

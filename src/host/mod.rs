@@ -69,6 +69,8 @@ pub fn run(op: &Op, operands: &[View], result: &Type) -> Result<Array> {
         Op::Scatter { mode, batch, axis } => index::scatter(*mode, x[0], x[1], x[2], *batch, *axis),
         Op::Dot(settings) => dot::dot(settings, x[0], x[1], result),
         Op::Conv(settings) => conv::conv(settings, x[0], x[1], result),
+        #[cfg(feature = "linalg")]
+        Op::Linalg(_) => unreachable!("`kernels::linalg` takes it"),
 
         Op::Collective(..) => unreachable!("it is made only while replicas are traced"),
         Op::Call(_)

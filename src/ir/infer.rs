@@ -10,7 +10,7 @@ use crate::promote::DType;
 impl Op {
     /// The types of the results, or why the op cannot take these operands.
     pub fn infer(&self, operands: &[&Type]) -> Result<Types, String> {
-        let Some(types) = self.control(operands).or_else(|| Some(smallvec![self.one(operands)?]))
+        let Some(types) = self.several(operands).or_else(|| Some(smallvec![self.one(operands)?]))
         else {
             let operands: Vec<_> = operands.iter().map(|ty| ty.to_string()).collect();
             return Err(format!("cannot take {}", operands.join(" with ")));
@@ -19,7 +19,7 @@ impl Op {
         Ok(types)
     }
 
-    fn control(&self, operands: &[&Type]) -> Option<Types> {
+    fn several(&self, operands: &[&Type]) -> Option<Types> {
         match self {
             Op::Call(body) | Op::Checkpoint(body) | Op::Custom(body, _) | Op::Fused(body, _) => {
                 run(body, operands)
@@ -36,6 +36,8 @@ impl Op {
                 let keeps = carry.iter().eq(operands.get(..carry.len())?.iter().copied());
                 (tests && keeps).then_some(carry)
             }
+            #[cfg(feature = "linalg")]
+            Op::Linalg(routine) => super::linalg::infer(*routine, operands),
             Op::Scan(settings) => scan(settings, operands),
             _ => None,
         }

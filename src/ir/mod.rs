@@ -5,6 +5,8 @@
 
 mod extent;
 mod infer;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 mod note;
 mod op;
 mod operations;

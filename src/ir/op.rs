@@ -88,6 +88,10 @@ pub enum Op {
     },
     Dot(Arc<Dot>),
     Conv(Arc<Conv>),
+    /// A routine on each matrix in the last two axes, of `f32` or `f64`. Only the batch and the
+    /// columns of a right-hand side may be empty, and nothing broadcasts.
+    #[cfg(feature = "linalg")]
+    Linalg(super::linalg::Routine),
 
     /// Runs a program as one XLA executable. Staging inlines it, so no program holds one.
     Call(Arc<Program>),

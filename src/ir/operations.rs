@@ -32,6 +32,11 @@ impl Program {
                 };
                 product(kernel.shape[1..].iter().copied().chain([2, output.size()]))
             }
+            #[cfg(feature = "linalg")]
+            Op::Linalg(routine) => {
+                let operands: Vec<_> = (0..step.operands.len()).map(operand).collect();
+                super::linalg::operations(*routine, &operands) as u64
+            }
 
             Op::Call(body) | Op::Checkpoint(body) | Op::Custom(body, _) | Op::Fused(body, _) => {
                 body.operations()

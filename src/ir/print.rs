@@ -17,6 +17,8 @@ impl Op {
                 Note::Nan(_) => "DebugNans".into(),
             },
             Op::Collective(kind, _) => format!("{kind:?}"),
+            #[cfg(feature = "linalg")]
+            Op::Linalg(routine) => return super::linalg::name(*routine).into(),
             Op::Call(_) => "Jit".into(),
             Op::Cond(_) => "Cond".into(),
             Op::While { .. } => "WhileLoop".into(),
@@ -62,6 +64,8 @@ impl Op {
                 "{:?}, stride {:?}, dilation {:?}, padding {:?}, groups {}",
                 c.role, c.stride, c.dilation, c.padding, c.groups
             ),
+            #[cfg(feature = "linalg")]
+            Op::Linalg(super::linalg::Routine::Solve(system)) => format!("{system:?}"),
             Op::Scan(s) => format!("carries {}, xs {}, reverse {}", s.carries, s.xs, s.reverse),
             Op::Fused(_, fused) if fused.is_gradient => "gradient".into(),
             _ => return None,

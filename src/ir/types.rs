@@ -12,7 +12,7 @@ pub const MAX_RANK: usize = 32;
 /// Lengths of axes, or a list of axes.
 pub type Shape = SmallVec<[usize; 4]>;
 
-/// The types of an op's results. Only control flow has more or fewer than one.
+/// The types of an op's results. Only control flow and `Linalg` have more or fewer than one.
 pub type Types = SmallVec<[Type; 1]>;
 
 /// An element type and a shape. Data is always dense and row-major.

@@ -35,6 +35,7 @@ fn rounding(op: &Op) -> (f64, bool) {
         Op::Binary(Binary::Add | Binary::Sub | Binary::Mul | Binary::Div) => (1.0, false),
         Op::Reduce(Reduce::Sum, _) | Op::CumSum(_) | Op::Dot(_) | Op::Conv(_) => (16.0, true),
         Op::Scatter { mode: Scatter::Add, .. } => (16.0, true),
+        Op::Linalg(_) => (64.0, true),
         _ if !op.programs().is_empty() => (64.0, true),
         _ => (0.0, false),
     }

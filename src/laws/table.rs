@@ -2,7 +2,9 @@
 
 use super::row::*;
 use crate::ir::Binary;
+use crate::linalg::{self, QrOptions, SvdOptions, Triangle};
 use crate::prelude::*;
+use crate::trace::Value;
 use crate::{Bits, ConvOptions, Number, OneHotOptions, PadMode, Padding, PoolOptions};
 use crate::{RunningOptions, SearchOptions};
 
@@ -19,6 +21,7 @@ pub fn table() -> Vec<Row> {
     add!(bits: [bool u8 u16 u32 u64 i8 i16 i32 i64]);
     add!(integers: [u8 u16 u32 u64 i8 i16 i32 i64]);
     add!(floats: [f16 bf16 f32 f64]);
+    add!(matrices: [f32 f64]);
     add!(once: [f64]);
     if let Some(text) = filter() {
         rows.retain(|row| row.text.contains(&text));
@@ -165,6 +168,29 @@ rows! { fn products<T: Element> {
     [x = real("n m n")] Tensor::einsum("iji->ji", [x]), Tensor::einsum("iji", [x]);
     [x = real("a b c d"), y = real("d e b a")] Tensor::einsum("abcd,deba->eac", [x, y]);
     [x = real("i j"), y = real("j k"), z = real("k i l")] Tensor::einsum("ij,jk,kil->l", [x, y, z]);
+}}
+
+/// Matrices near a diagonal one of distinct values, so that rounding changes their factors little.
+fn steady<T: Float>(x: &Tensor<T>) -> Tensor<T> {
+    let &[.., m, n] = x.shape() else { unreachable!("the row gives matrices") };
+    let diagonal = Value::offsets([m, n]).equal(0).select(Value::iota(n) + 1, 0); // On no device.
+    Tensor::wrap(&x.value * 0.125 + diagonal)
+}
+
+rows! { fn matrices<T: Float> {
+    [x = real(".. n n")] linalg::cholesky(&steady(x)), linalg::eigh(&steady(x)),
+        linalg::qr(&steady(x)), linalg::svd(&steady(x)), linalg::inv(&steady(x)),
+        linalg::det(&steady(x).flip(-1)), linalg::slogdet(&steady(x).flip(-2));
+    [x = real("a K+n n")] linalg::qr(&steady(x)).0, linalg::qr(&steady(x).t()),
+        linalg::svd(&steady(x)).0, linalg::svd(&steady(x).t()), linalg::svdvals(&steady(x));
+    [x = real("a K+n n")] linalg::qr_with(&steady(x), QrOptions::new().full(true)).1,
+        linalg::svd_with(&steady(x), SvdOptions::new().full(true)).2 => no_slope;
+    [x = real("* n n"), y = real("* n k")] linalg::solve(&steady(x).flip(-1), y),
+        linalg::solve_triangular(&steady(x), y, Triangle::Lower);
+    [x = real("a n n"), v = real("n")] linalg::solve_triangular(&steady(x), v, Triangle::Upper),
+        linalg::lstsq(&steady(x), v);
+    [x = real("a m+n n"), y = real("m+n k")] linalg::lstsq(&steady(x), y);
+    [x = real("n m+n"), y = real("a n k")] linalg::lstsq(&steady(x), y);
 }}
 
 fn conv() -> ConvOptions {

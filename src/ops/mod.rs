@@ -14,6 +14,8 @@ mod diagonal;
 mod einsum;
 mod index;
 mod join;
+#[cfg(feature = "linalg")]
+mod matrix;
 #[cfg(feature = "ndarray")]
 mod ndarray;
 mod operators;

@@ -105,7 +105,7 @@ fn first_extreme(name: &str, kind: Reduce, x: &Value, axes: &[usize]) -> Value {
 /// Multiplies one half by the other until one item is left. Derivatives then divide by nothing, so
 /// they are right at zeros.
 #[track_caller]
-fn prod(dtype: DType, x: &Value, axes: &[usize]) -> Value {
+pub(super) fn prod(dtype: DType, x: &Value, axes: &[usize]) -> Value {
     if axes.is_empty() {
         return x.cast(dtype);
     }

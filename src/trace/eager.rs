@@ -107,6 +107,11 @@ pub fn primitive(
     let views: SmallVec<[View; 3]> = (operands.iter())
         .map(|x| View { ty: x.ty(), array: x.array().or_else(|| fetched.next()).expect("fetched") })
         .collect();
+    #[cfg(feature = "linalg")]
+    if let Op::Linalg(routine) = op {
+        let results = host::kernels::linalg::run(*routine, &views)?.into_iter();
+        return settle(results.map(|(ty, array)| Value::from_array(ty, array)).collect(), place);
+    }
     let array = host::run(op, &views, &result)?;
     let mut value = Value::from_array(result, array);
     value.place = place;

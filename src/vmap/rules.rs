@@ -68,6 +68,15 @@ impl Batch {
             }
             Op::Dot(ref settings) => dot(settings, [operands[0], operands[1]]),
             Op::Conv(ref settings) => self.conv(settings, [operands[0], operands[1]]),
+            #[cfg(feature = "linalg")]
+            Op::Linalg(crate::ir::linalg::Routine::Solve(system)) => {
+                x.solve(system, &self.spread(operands[1]))
+            }
+            #[cfg(feature = "linalg")]
+            Op::Linalg(_) => {
+                let results = crate::trace::bind_all(op.clone(), &[x]);
+                return Ok(results.into_iter().map(Item::mapped).collect());
+            }
             Op::Call(_) => unreachable!("staging inlines it"),
             Op::Cond(ref branches) => return self.cond(branches, operands),
             Op::While { ref test, ref body } => return self.while_loop(test, body, operands),

@@ -17,6 +17,7 @@ mod inspection;
 mod kernels;
 mod layers;
 mod limits;
+mod linalg;
 mod maths;
 mod nesting;
 mod phrasebook;

@@ -4,6 +4,8 @@
 //! its results, which arrive holding anything. If it panics, the run fails with that message.
 
 pub mod attention;
+#[cfg(feature = "linalg")]
+pub mod linalg;
 pub mod pool;
 pub mod print;
 pub mod product;
@@ -25,6 +27,8 @@ pub struct Kernel {
 pub const ALL: &[Kernel] = &[
     attention::FORWARD,
     attention::GRADIENT,
+    #[cfg(feature = "linalg")]
+    linalg::LINALG,
     pool::FORWARD,
     pool::GRADIENT,
     rows::CROSS_ENTROPY,

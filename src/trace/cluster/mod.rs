@@ -231,6 +231,10 @@ fn defer_within(
 
 /// What `op` takes on the host, if it can be deferred.
 fn cost(op: &Op, operands: &[&Type], result: &Type) -> Option<usize> {
+    #[cfg(feature = "linalg")]
+    if let Op::Linalg(_) = op {
+        return None; // It may have several results, and fuses with nothing.
+    }
     let Op::Call(program) = op else { return Some(host::cost(op, operands, result)) };
     let is_plain = program.steps.len() <= MAX_CALL_OPS
         && program.steps.iter().all(|step| step.results.len() == 1 && !step.op.has_effect());

@@ -8,6 +8,8 @@ mod builder;
 mod control;
 mod kernels;
 mod layout;
+#[cfg(feature = "linalg")]
+mod linalg;
 mod notes;
 mod pointwise;
 mod product;
@@ -27,7 +29,7 @@ use crate::promote::DType;
 pub enum Target {
     /// StableHLO alone.
     Portable,
-    /// Also prints, which call back into this process.
+    /// Also prints and linear algebra, which call back into this process.
     Printing,
     /// Also our own kernels, which only this process's CPU client has.
     Cpu,
@@ -121,6 +123,8 @@ fn apply<'a>(builder: &'a Builder, op: &Op, x: &[Value<'a>], types: &[Type]) -> 
         Op::ArgSort(axis) => reduce::argsort(x[0], *axis),
         Op::Dot(dot) => product::dot(dot, x[0], x[1], ty),
         Op::Conv(conv) => product::conv(conv, x[0], x[1], ty),
+        #[cfg(feature = "linalg")]
+        Op::Linalg(routine) => return linalg::apply(*routine, x, types),
 
         Op::Call(body) | Op::Checkpoint(body) | Op::Custom(body, _) | Op::Fused(body, _) => {
             return inline(builder, body, x);

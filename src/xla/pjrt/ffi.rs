@@ -226,7 +226,7 @@ impl Frame {
         let kernel = kernels::ALL.iter().find(|kernel| kernel.name.as_bytes() == name);
         let kernel = kernel.expect("the program names a kernel that exists");
         (kernel.run)(Call {
-            isa: Isa::native().expect("kernels are called only where the processor suits them"),
+            isa: Isa::all().next().expect("the portable set is always there"),
             threads: Threads::new(self.threads().min(*CORES), &|task| self.spawn(task)),
             settings,
             operands,
