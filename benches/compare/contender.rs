@@ -1,5 +1,6 @@
 //! gradix's side of the comparison. `run.py` starts it, and describes what it must say.
 
+mod matrices;
 #[path = "../workloads/mod.rs"]
 #[allow(dead_code, reason = "the driver has its own list of workloads")]
 mod workloads;
@@ -10,12 +11,16 @@ use std::time::Instant;
 
 use gradix::prelude::*;
 use gradix::settings::{Eager, with_eager};
+use matrices::Matrices;
 use workloads::Workload;
 
 fn main() -> anyhow::Result<()> {
     let args: Vec<String> = std::env::args().skip(1).collect();
     match &args.iter().map(String::as_str).collect::<Vec<_>>()[..] {
-        ["save", name, file] => Ok(gradix::io::save(file, &workload(name))?),
+        ["save", name, file] => match matrices::parse(name) {
+            Some((op, size)) => Ok(gradix::io::save(file, &Matrices::new(op, size))?),
+            None => Ok(gradix::io::save(file, &workload(name))?),
+        },
         [name, file] => serve(name, file),
         _ => {
             println!("To compare with other libraries: python3 benches/compare/run.py");
@@ -40,14 +45,20 @@ fn serve(name: &str, file: &str) -> anyhow::Result<()> {
     println!("ready");
     orders.next();
 
-    // The peers only read the file, so the weights that it replaces are drawn without compiling.
-    let mut workload = with_eager(Eager::Host, || workload(name));
-    gradix::io::restore(file, &mut workload)?;
-    let mut step: Box<dyn FnMut() -> Tensor> = match name {
-        "call" => Box::new(|| add.call(&ones, &ones)),
-        "eager" => Box::new(|| black_box(&ones) + &ones),
-        "per_example" => Box::new(per_example(workload)),
-        _ => Box::new(workload.trainer()),
+    let mut step: Box<dyn FnMut() -> Tensor> = if let Some((op, size)) = matrices::parse(name) {
+        let mut matrices = with_eager(Eager::Host, || Matrices::new(op, size));
+        gradix::io::restore(file, &mut matrices)?;
+        Box::new(matrices.step(op))
+    } else {
+        // The peers only read the file, so the weights that it replaces are drawn without compiling.
+        let mut workload = with_eager(Eager::Host, || workload(name));
+        gradix::io::restore(file, &mut workload)?;
+        match name {
+            "call" => Box::new(|| add.call(&ones, &ones)),
+            "eager" => Box::new(|| black_box(&ones) + &ones),
+            "per_example" => Box::new(per_example(workload)),
+            _ => Box::new(workload.trainer()),
+        }
     };
     println!("loaded");
     for order in orders {

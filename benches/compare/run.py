@@ -23,9 +23,12 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 TARGET = HERE.parents[1] / "target" / "compare"
 STEPS = ["small", "mlp", "cnn", "gpt", "rnn"]
+FACTORS = ["qr", "svd", "svdvals", "eigh", "cholesky"]
+SOLVERS = ["solve", "solve_triangular", "inv", "det", "slogdet", "lstsq"]
 SETS = {
     "main": [*STEPS, "call", "eager", "per_example"],
     "second": [*(f"{name}_{kind}" for kind in ("odd", "big") for name in STEPS), "cnn_strided"],
+    "linalg": [f"{op}_{size}" for size in (256, 8) for op in FACTORS + SOLVERS],
 }
 CONTENDERS = ["gradix", "portable", "jax", "torch", "candle"]
 
@@ -108,6 +111,8 @@ def command_of(contender: str, gradix: str, python: str | None) -> list[str]:
 def takes_part(contender: str, workload: str) -> bool:
     if workload in ("call", "per_example"):
         return contender in ("gradix", "portable", "jax")
+    if workload in SETS["linalg"]:
+        return contender in ("gradix", "jax", "torch")
     return contender != "candle" or workload in SETS["main"]
 
 
@@ -185,7 +190,9 @@ def chart(results: dict[str, dict[str, Contender]], file: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description="Times gradix beside JAX, PyTorch and Candle.")
-    parser.add_argument("workloads", nargs="*", default=["main"], help="names, main or second")
+    parser.add_argument(
+        "workloads", nargs="*", default=["main"], help="names, main, second or linalg"
+    )
     parser.add_argument("--against", nargs="*", choices=CONTENDERS[1:], default=CONTENDERS[1:])
     parser.add_argument("--python", help="one that has jax, torch and safetensors already")
     parser.add_argument("--rounds", type=int, default=21)

@@ -59,7 +59,26 @@ def loss(forward: Forward, w: Weights, x: jax.Array, labels: jax.Array) -> jax.A
     return -jnp.take_along_axis(log_probs, labels[..., None], axis=-1).mean()
 
 
+def linalg_step(op: str, a: jax.Array, b: jax.Array) -> Callable[[], jax.Array]:
+    def lstsq(a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.linalg.lstsq(a, b)[0]
+
+    solvers = {
+        "solve": jnp.linalg.solve,
+        "solve_triangular": partial(jax.scipy.linalg.solve_triangular, lower=True),
+        "lstsq": jax.vmap(lstsq) if a.ndim == 3 else lstsq,
+    }
+    f = solvers.get(op) or (lambda a, _: getattr(jnp.linalg, op)(a))
+    results = jax.jit(lambda a, b: jax.tree.leaves(f(a, b)))
+    return lambda: results(a, b)[-1].block_until_ready()
+
+
 def make_step(name: str, weights: Arrays, batch: Arrays) -> Callable[[], jax.Array]:
+    if "a" in batch:
+        return linalg_step(
+            name.rpartition("_")[0], jnp.asarray(batch["a"]), jnp.asarray(batch["b"])
+        )
+
     # The file has PyTorch's layouts, and JAX's users keep the outputs last.
     def own_layout(path: str) -> jax.Array:
         weight = jnp.asarray(weights[path])

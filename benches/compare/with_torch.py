@@ -47,7 +47,21 @@ def rnn(w: Weights, xs: torch.Tensor) -> torch.Tensor:
     return linear(w, "out", last[0])
 
 
+def linalg_step(op: str, a: torch.Tensor, b: torch.Tensor) -> Callable[[], torch.Tensor]:
+    f = getattr(torch.linalg, op)
+    special = {
+        "solve": lambda: f(a, b),
+        "solve_triangular": lambda: f(a, b, upper=False),
+        "lstsq": lambda: f(a, b).solution,
+    }
+    if op in ("qr", "svd", "eigh", "slogdet"):
+        return lambda: f(a)[-1]
+    return special.get(op, lambda: f(a))
+
+
 def make_step(name: str, weights: Arrays, batch: Arrays) -> Callable[[], torch.Tensor]:
+    if "a" in batch:
+        return linalg_step(name.rpartition("_")[0], *(torch.from_numpy(batch[x]) for x in "ab"))
     if name == "eager":
         return lambda: ones + ones
     w = {path: torch.from_numpy(weight) for path, weight in weights.items()}
