@@ -3,8 +3,6 @@
 use std::borrow::Cow;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use half::{bf16, f16};
-
 use crate::ir::Shape;
 use crate::promote::{DType, Element, Scalar};
 use crate::tensor::{AnyTensor, Tensor};
@@ -66,17 +64,13 @@ macro_rules! operators {
             }
         }
 
-        operators!(@left [f64], $any, $trait $method $untyped);
-        // One impl for every `Tensor<T>` would overlap with the typed operators.
-        operators!(@each [bool u8 u16 u32 u64 i8 i16 i32 i64 f16 bf16 f32 f64], $any,
-            $trait $method $untyped);
+        operators!(@left [] f64, $any, $trait $method $untyped);
+        operators!(@left [T: Element] Tensor<T>, $any, $trait $method $untyped);
+        operators!(@left [T: Element] &Tensor<T>, $any, $trait $method $untyped);
     };
-    (@each [$($element:ident)*], $any:ty, $trait:ident $method:ident $untyped:path) => {
-        operators!(@left [$(Tensor<$element>, &Tensor<$element>),*], $any, $trait $method $untyped);
-    };
-    (@left [$($left:ty),*], $any:ty, $trait:ident $method:ident $untyped:path) => {$(
+    (@left [$($bound:tt)*] $left:ty, $any:ty, $trait:ident $method:ident $untyped:path) => {
         #[doc(hidden)]
-        impl $trait<$any> for $left {
+        impl<$($bound)*> $trait<$any> for $left {
             type Output = AnyTensor;
 
             #[track_caller]
@@ -84,7 +78,7 @@ macro_rules! operators {
                 AnyTensor::wrap($untyped(&*self.beside(&right.value), &right.value))
             }
         }
-    )*};
+    };
 }
 
 operators!(Add add Add::add, Sub sub Sub::sub, Mul mul Mul::mul, Div div Value::true_div);

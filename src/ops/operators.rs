@@ -11,6 +11,7 @@ use std::ops::{
 use crate::promote::{Bits, Element, Float, Integer, Number, Scalar};
 use crate::tensor::Tensor;
 use crate::tensor::args::Operand;
+use crate::tensor::args::sealed::Typed;
 use crate::trace::{Value, fuse};
 
 impl Value {
@@ -77,7 +78,7 @@ macro_rules! operators {
         }
     )*};
     (@left $left:ty, $trait:ident $method:ident $untyped:path, $class:ident, $result:ident) => {
-        impl<T: Element, R: Operand<T, Output: $class>> $trait<R> for $left {
+        impl<T: Element, R: Operand<T, Output: $class> + Typed> $trait<R> for $left {
             type Output = Tensor<$result<R::Output>>;
 
             #[track_caller]

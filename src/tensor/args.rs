@@ -38,6 +38,10 @@ pub(crate) mod sealed {
         fn operand(&self) -> Cow<'_, Value>;
     }
 
+    /// An operand of some `Tensor<T>`. Having no parameter, it proves to the compiler that an
+    /// `AnyTensor` is none, so that one can have operators of its own.
+    pub trait Typed {}
+
     pub trait Nested<T> {
         fn shape(shape: &mut Shape);
         fn extend(&self, elements: &mut Vec<T>);
@@ -226,7 +230,7 @@ impl<T, A: sealed::Nested<T>, const N: usize> sealed::Nested<T> for [A; N] {
     note = "an integer or bool tensor takes a tensor, a scalar of its own type, or a float scalar: \
             `f64` for 64-bit integers and otherwise `f32`"
 )]
-pub trait Operand<T>: sealed::Operand<T> {
+pub trait Operand<T>: sealed::Operand<T> + sealed::Typed {
     /// The promoted element type.
     type Output: Element;
 }
@@ -236,6 +240,7 @@ macro_rules! tensor_operands {
         impl<T: Promote<U>, U: Element> Operand<T> for $tensor {
             type Output = T::Output;
         }
+        impl<U> sealed::Typed for $tensor {}
         impl<T, U> sealed::Operand<T> for $tensor {
             fn operand(&self) -> Cow<'_, Value> {
                 Cow::Borrowed(&self.value)
@@ -263,6 +268,9 @@ impl sealed::Real for isize {
         (self as i64).into()
     }
 }
+
+#[diagnostic::do_not_recommend]
+impl<S: sealed::Real> sealed::Typed for S {}
 
 // One impl for all scalars, so that the result's type is known before a literal's is.
 #[diagnostic::do_not_recommend]

@@ -30,6 +30,16 @@ fn paths(tree: &impl Tree) -> String {
 }
 
 #[test]
+fn generic_code_puts_a_typed_tensor_on_either_side_of_an_any_tensor() {
+    fn mix<T: Float>(rate: &Tensor<T>, p: &AnyTensor) -> AnyTensor {
+        p + 0.5 * rate * p - rate / p.clone() + p * rate
+    }
+    let p = AnyTensor::from(Tensor::<f32>::scalar(2.0));
+    assert_eq!(mix(&Tensor::<bf16>::scalar(4.0), &p).downcast(), Some(Tensor::<f32>::scalar(12.0)));
+    assert_eq!(mix(&Tensor::<f64>::scalar(4.0), &p).downcast(), Some(Tensor::<f64>::scalar(12.0)));
+}
+
+#[test]
 fn any_tensors_promote_as_typed_ones_do() {
     let (x, n) = (AnyTensor::from(Tensor::<bf16>::scalar(4.0)), Tensor::<u8>::new([200, 100]));
     let (wide, bytes) = (Tensor::<f64>::scalar(1.0), AnyTensor::from(n.clone()));
