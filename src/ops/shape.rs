@@ -1,5 +1,6 @@
 //! Ops that rearrange one tensor's elements: reshaping, permuting, broadcasting and repeating.
 
+use crate::error::OrPanic;
 use crate::ir::{Shape, Span, broadcast_shapes};
 use crate::promote::Element;
 use crate::tensor::Tensor;
@@ -214,26 +215,13 @@ pub(super) fn resized(name: &str, x: &Value, axis: usize, length: i128) -> Shape
 #[track_caller]
 fn reshape(x: &Value, lengths: &[i128]) -> Value {
     let ty = x.ty();
-    let free = lengths.iter().position(|&length| length == -1);
-    let mut shape = Shape::new();
-    for (axis, &length) in lengths.iter().enumerate() {
-        match usize::try_from(length) {
-            Ok(length) => shape.push(length),
-            Err(_) if free == Some(axis) => shape.push(1),
-            Err(_) => panic!("reshape: {lengths:?} may have one -1, and no other negative size"),
-        }
-    }
-    let known = args::new_type("reshape", ty.dtype, &shape[..]).size();
-    if let Some(axis) = free {
-        assert!(known > 0, "reshape: the -1 in {lengths:?} could be any size; give it for {ty}");
-        shape[axis] = ty.size() / known;
-    }
+    let fitted = args::try_fitted(ty.dtype, lengths, ty.size()).or_panic("reshape");
     assert!(
-        shape.iter().product::<usize>() == ty.size(),
+        fitted.size() == ty.size(),
         "reshape: the {} elements of {ty} do not fit {lengths:?}",
         ty.size()
     );
-    x.reshape(&shape)
+    x.reshape(&fitted.shape)
 }
 
 #[track_caller]

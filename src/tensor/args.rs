@@ -322,6 +322,22 @@ pub(crate) fn try_type(dtype: DType, lengths: &[i128]) -> Result<Type, String> {
     ty.check().map(|()| ty)
 }
 
+/// [`try_type`], where one length may be -1 and take as much of `size` elements as divides evenly.
+pub(crate) fn try_fitted(dtype: DType, lengths: &[i128], size: usize) -> Result<Type, String> {
+    let Some(free) = lengths.iter().position(|&length| length == -1) else {
+        return try_type(dtype, lengths);
+    };
+    let mut known = sealed::List::from_slice(lengths);
+    known[free] = 1;
+    if known.iter().any(|&length| length < 0) {
+        return Err(format!("{lengths:?} may have one -1, and no other negative size"));
+    }
+    let mut ty = try_type(dtype, &known)?;
+    let unknown = || format!("the -1 in {lengths:?} could be any size; give it");
+    ty.shape[free] = size.checked_div(ty.size()).ok_or_else(unknown)?;
+    Ok(ty)
+}
+
 /// The type of a new tensor, for the op `name`.
 #[track_caller]
 pub(crate) fn new_type(name: &str, dtype: DType, shape: impl Ints) -> Type {

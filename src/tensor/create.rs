@@ -35,7 +35,8 @@ impl<T: Element> Tensor<T> {
         Self::created("scalar", Value::scalar(value.element().into()))
     }
 
-    /// A tensor of `elements` in row-major order. Panics if their number does not fit `shape`.
+    /// A tensor of `elements` in row-major order. One length may be `-1`, which takes what is left.
+    /// Panics if their number does not fit `shape`.
     ///
     /// ```
     /// # use gradix::prelude::*;
@@ -70,10 +71,13 @@ impl<T: Element> Tensor<T> {
 
     fn try_from_slice(elements: &[impl Literal<T>], shape: impl Ints) -> Result<Self> {
         let misfit = |cause| Error::new(ErrorKind::Data, cause);
-        let ty = args::try_type(T::DTYPE, &shape.list()).map_err(misfit)?;
-        if ty.size() != elements.len() {
-            let (needed, got) = (ty.size(), elements.len());
-            return Err(misfit(format!("{ty} needs {needed} elements, but got {got}")));
+        let (lengths, got) = (shape.list(), elements.len());
+        let ty = args::try_fitted(T::DTYPE, &lengths, got).map_err(misfit)?;
+        if ty.size() != got {
+            return Err(misfit(match lengths.contains(&-1) {
+                true => format!("{got} elements do not fit {lengths:?}"),
+                false => format!("{ty} needs {} elements, but got {got}", ty.size()),
+            }));
         }
         let mut block = Block::zeroed(ty.bytes())?;
         for (bytes, literal) in block.as_mut_slice().chunks_exact_mut(size_of::<T>()).zip(elements)

@@ -193,3 +193,15 @@ fn misuse_names_the_op_and_what_it_got() {
     assert_panics(&["more elements than memory"], || Tensor::<u8>::zeros([usize::MAX, 0, 2]));
     assert_panics(&["from_vec: u8[2] needs 2 elements"], || Tensor::from_vec(vec![1u8], 2));
 }
+
+#[test]
+fn data_from_the_host_may_leave_one_length_free() {
+    let bytes = [1u8, 2, 3, 4, 5, 6];
+    assert_eq!(Tensor::from_slice(&bytes, [-1, 3]), Tensor::<u8>::new([[1, 2, 3], [4, 5, 6]]));
+    assert_eq!(Tensor::<u8>::from_vec(bytes.to_vec(), -1).shape(), [6]);
+    assert_eq!(Tensor::<u8>::from_slice(&bytes[..0], [2, -1]).shape(), [2, 0]);
+    let refusal = |shape: [i32; 2]| Tensor::<u8>::try_from_vec(bytes.to_vec(), shape).unwrap_err();
+    assert!(refusal([-1, 4]).to_string().contains("6 elements do not fit [-1, 4]"));
+    assert!(refusal([-1, -1]).to_string().contains("may have one -1"));
+    assert!(refusal([0, -1]).to_string().contains("could be any size"));
+}
