@@ -185,10 +185,14 @@ fn describe(
     assert!(first.is_multiple_of(groups), "{misfit}; {groups} groups must divide its first axis");
     let (inputs, outputs) = if transposed { (first, grouped) } else { (grouped, first) };
     let axis = if options.channels_first { 1 } else { dims + 1 };
+    let order = match options.channels_first {
+        true => "`channels_first` is set",
+        false => "channels are last, unless you set `channels_first`",
+    };
     assert!(
         x.shape()[axis] == inputs,
         "{misfit}; as [{layout}, spatial..] with groups = {groups} it takes {inputs} channels, but \
-         axis {axis} of the input has {}",
+         axis {axis} of the input has {}; {order}",
         x.shape()[axis]
     );
     let conv = Conv {

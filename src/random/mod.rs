@@ -113,7 +113,7 @@ impl Prng {
         assert!(
             self.key.rank() == 0,
             "{name}: this `Prng` is a batch of {:?} generators; map over it with `vmap` or `scan`, \
-             or use `split` to get one",
+             or make a single one with `split` in place of `split_n`",
             self.key.shape()
         );
         &self.key.value

@@ -40,7 +40,8 @@ const MAX_DEPTH: usize = 512;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` is not a tree of tensors",
     note = "for a struct or enum, add `#[derive(Clone, Tree)]`",
-    note = "for a number, use `Tensor::scalar`; for a field that is a setting, add `#[tree(static)]`"
+    note = "for a number, use `Tensor::scalar`; for a field that is a setting, add `#[tree(static)]`",
+    note = "a tree holds no references: write `&(x.clone(), y.clone())`, which copies no data"
 )]
 pub trait Tree: Clone + Send + Sync + 'static {
     #[doc(hidden)]
@@ -177,7 +178,12 @@ pub(crate) fn leading_length(leaves: &[Leaf]) -> Result<usize, String> {
     let first =
         leaves.first().ok_or("there is no tensor to go over; give `Tensor::<i32>::iota(n)`")?;
     let length = |leaf: &Leaf| {
-        leaf.value.shape().first().copied().ok_or_else(|| format!("{leaf} has no axis to go over"))
+        leaf.value.shape().first().copied().ok_or_else(|| {
+            format!(
+                "{leaf} has no axis to go over; let the closure capture what all items share, \
+                 and give each a `Prng` with `split_n`"
+            )
+        })
     };
     for leaf in leaves {
         if length(first)? != length(leaf)? {

@@ -27,6 +27,7 @@ const CASES: &[(&str, &str)] = &[
     ("grad(|n| n.sum(..), &n)", "this operation needs floats, not `i32`"),
     ("jit(|x: &Tensor, rate: f64| x * rate)", "`&Tensor::scalar(x)`, or one that"),
     ("let mut rng = Prng::new(0); vmap(|x| rng.normal_like(x), &x)", "in a `Fn` closure"),
+    ("vmap(|(a, _)| a.sum(..), &(&x, &x))", "a tree holds no references"),
     ("let tape = Tape::new(); std::thread::spawn(move || drop(tape))", "cannot be sent"),
     ("#[derive(Clone, Tree)] struct S { rate: f64 }", "add `#[tree(static)]`"),
     ("#[derive(Clone, Tree)] struct S { #[tree(static)] w: Tensor }", "cannot be static"),

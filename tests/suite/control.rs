@@ -236,6 +236,9 @@ fn misshapen_control_flow_names_the_tensor() {
         scan(Vec::new(), &xs, |_, x| (vec![x.clone()], ()))
     });
     assert_panics(&["scan: `0` (f64[]) has no axis"], || scan((), &pair, |(), _| ((), ())));
+    assert_panics(&["`key` (u64[]) has no axis", "capture", "`split_n`"], || {
+        vmap(|rng| rng.clone().normal::<f32>([]), &Prng::new(0))
+    });
     assert_panics(&["vmap: there is no tensor"], || vmap(|()| (), &()));
     assert_panics(&["`0` (f64[2]) and `1` (f64[3]) differ"], || {
         vmap(|_| (), &[xs.clone(), Real::ones([3])])

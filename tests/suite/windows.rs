@@ -88,6 +88,9 @@ fn misused_windows_say_why() {
     assert_panics(&["conv", "2 spatial axes"], || x.conv(counting(&[3, 2, 3])));
     assert_panics(&["conv", "none of them empty"], || x.conv(counting(&[3, 2, 0, 3])));
     assert_panics(&["conv_transpose", "takes 3 channels"], || x.conv_transpose(&kernel));
+    assert_panics(&["unless you set `channels_first`"], || {
+        Tensor::<f32>::ones([2, 1, 8, 8]).conv(Tensor::<f32>::ones([4, 1, 3, 3]))
+    });
     assert_panics(&["conv", "2 groups"], || x.conv_with(&kernel, new().groups(2)));
     assert_panics(&["conv", "stride", "[0]"], || x.conv_with(&kernel, new().stride(0)));
     assert_panics(&["conv", "3 entries"], || x.conv_with(&kernel, new().stride([1, 1, 1])));
