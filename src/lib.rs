@@ -109,6 +109,18 @@ mod files_page {}
 #[doc = include_str!("../docs/linalg.md")]
 mod linalg_page {}
 
+#[cfg(all(doctest, feature = "io"))]
+#[doc = include_str!("../docs/export.md")]
+mod export_page {}
+
+#[cfg(all(doctest, feature = "io"))]
+#[doc = include_str!("../docs/tutorial.md")]
+mod tutorial_page {}
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/phrasebook.md")]
+mod phrasebook_page {}
+
 #[cfg(doctest)]
 #[doc = include_str!("../docs/training.md")]
 mod training_page {}

@@ -56,6 +56,17 @@ fn named(leaf: Leaf) -> (String, AnyTensor) {
 /// let (doubled, kept) = tree::map(&pair, |p| p * 2.0);
 /// assert_eq!((doubled.item(), kept.item()), (6.0, 3));
 /// ```
+///
+/// For an op that [`AnyTensor`] lacks, `cast` to a typed tensor and convert the result with `into`.
+/// Shapes may change.
+///
+/// ```
+/// # use gradix::{prelude::*, tree};
+/// let (draws, mut rng) = ([Tensor::<f32>::new([[1.0, 2.0], [3.0, 4.0]])], Prng::new(0));
+/// let means = tree::map(&draws, |p| p.cast::<f32>().mean(0).into());
+/// let noise = tree::map(&means, |p| rng.normal::<f32>(p.shape()).into());
+/// assert_eq!((means[0].to_vec(), noise[0].shape()), (vec![2.0, 3.0], &[2][..]));
+/// ```
 #[track_caller]
 pub fn map<T: Tree>(tree: &T, mut f: impl FnMut(&AnyTensor) -> AnyTensor) -> T {
     map_with_path(tree, |_, parameter| f(parameter))

@@ -25,6 +25,16 @@ use crate::trace::{Value, bind_all, interpret, is_staging, place, refs, stage};
 /// let per_example = vmap(|x| grad(|w| w.matmul(x).square(), &w), &xs);
 /// assert_eq!(per_example.to_vec(), [2.0, 0.0, 6.0, 6.0]);
 /// ```
+///
+/// Several inputs go in a tuple. For random draws, map over [`Prng::split_n`](crate::Prng::split_n):
+/// a clone of a captured generator would give every item the same ones.
+///
+/// ```
+/// # use gradix::prelude::*;
+/// let inputs = (Tensor::<f32>::zeros([2]), Prng::new(0).split_n(2));
+/// let noisy = vmap(|(x, rng)| x + rng.clone().normal_like(x), &inputs).to_vec();
+/// assert_ne!(noisy[0], noisy[1]);
+/// ```
 #[track_caller]
 pub fn vmap<X: Tree, Y: Tree>(f: impl Fn(&X) -> Y, xs: &X) -> Y {
     let batch = Batch(leading_length(&leaves(xs)).or_panic("vmap"));
