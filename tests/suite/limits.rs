@@ -100,6 +100,17 @@ fn an_allocation_that_does_not_fit_fails_on_every_tier() {
 }
 
 #[test]
+fn a_kernel_whose_scratch_does_not_fit_fails_the_run() {
+    capped(256, || {
+        let (q, k) = (Tensor::<f32>::zeros([1, 1, 36, 1]), Tensor::zeros([1, 1, 1 << 22, 1]));
+        let attend = jit(|q: &Tensor, k: &Tensor| gradix::nn::attention(q, k, k, false));
+        let read = || attend.try_call(&q, &k).and_then(|y| y.try_to_vec());
+        let error = gradix::settings::with_kernels(true, read).unwrap_err();
+        assert!(error.to_string().contains("allocat"), "{error}");
+    });
+}
+
+#[test]
 fn a_tensor_of_many_short_axes_prints_only_a_part() {
     capped(256, || {
         let text = Tensor::<u8>::zeros([2; 25]).to_string();

@@ -114,7 +114,7 @@ fn forward(mut call: Call) {
     let heads = result.chunks_exact_mut(sizes.per_head()[3]).enumerate();
     call.threads.worth(sizes.nanoseconds(heads.len())).for_each(heads, |(head, y)| {
         let [q, k, v] = [0, 1, 2].map(|operand| sizes.head(operands, operand, head));
-        let mut weights = vec![0.0; BLOCK.min(sizes.queries) * sizes.keys];
+        let mut weights = super::scratch(BLOCK.min(sizes.queries) * sizes.keys);
         for block @ Block { first, queries, keys } in sizes.blocks() {
             sizes.weights(isa, block, [q, k], &mut weights);
             let (weights, y) = ((&weights[..], [keys, 1]), (&mut y[first * width..], [width, 1]));
@@ -145,7 +145,7 @@ fn head_gradient(
 ) {
     let Sizes { width, value_width, .. } = sizes;
     let (narrow, wide) = ([width, 1], [value_width, 1]);
-    let mut scratch = vec![0.0; 2 * BLOCK.min(sizes.queries) * sizes.keys];
+    let mut scratch = super::scratch(2 * BLOCK.min(sizes.queries) * sizes.keys);
     for (count, block @ Block { first, queries, keys }) in sizes.blocks().enumerate() {
         let (p, ds) = scratch[..2 * queries * keys].split_at_mut(queries * keys);
         let (dy, total) =

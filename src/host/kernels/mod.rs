@@ -41,6 +41,12 @@ pub const ALL: &[Kernel] = &[
     product::OVERLAPPING_PRODUCT,
 ];
 
+/// Zeros to work in. If memory cannot hold them the run fails, where `vec!` would abort.
+fn scratch(length: usize) -> Vec<f32> {
+    bytemuck::try_zeroed_vec(length)
+        .unwrap_or_else(|()| panic!("cannot allocate {} bytes", length * size_of::<f32>()))
+}
+
 /// What a kernel is given. Tensors are row-major, and their shapes are for the settings to tell.
 pub struct Call<'a> {
     pub isa: Isa,

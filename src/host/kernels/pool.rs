@@ -63,7 +63,9 @@ impl Pool {
     fn list(self, window: usize, cells: &mut Vec<usize>) {
         cells.clear();
         let columns = self.columns.cells(window % self.columns.count);
-        for row in self.rows.cells(window / self.columns.count) {
+        let rows = self.rows.cells(window / self.columns.count);
+        cells.try_reserve(rows.len() * columns.len()).expect("cannot allocate a window's list");
+        for row in rows {
             for column in columns.clone() {
                 cells.push((row * self.columns.length + column) * self.channels);
             }

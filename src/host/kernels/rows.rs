@@ -86,7 +86,7 @@ fn class(label: i64, classes: usize) -> Option<usize> {
 
 vectorized! {
     fn cross_entropy<V>(given: Rows, result: &mut [f32]) {
-        let mut weights = vec![0.0; given.width];
+        let mut weights = super::scratch(given.width);
         for ((loss, x), &label) in result.iter_mut().zip(given.rows(0)).zip(given.items(1)) {
             weights.copy_from_slice(x);
             let (peak, total) = row::exponentiate::<V>(&mut weights, 1.0);
