@@ -16,6 +16,7 @@
 //! | Choose a device | [`Device`], [`Tensor::to`], [`tree::to`], [`settings::try_init`] |
 //! | Use several devices | [`replicate`], [`cross_replica_sum`], [`all_gather`], [`replica_id`] |
 //! | Train | [`trait@Tree`], [`nn`], [`optim`], [`data`] |
+//! | Use other devices | [`Device`], [`replicate`] |
 //!
 //! Misuse panics at the caller's line. A failure from outside the program is an [`Error`].
 
