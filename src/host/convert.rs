@@ -9,7 +9,7 @@ use num_traits::AsPrimitive;
 use super::carrier::{carrier, with_carrier, with_width};
 use super::{Array, View};
 use crate::error::Result;
-use crate::promote::DType;
+use crate::promote::{DType, round_to_odd};
 
 impl<'a> View<'a> {
     /// The elements as `dtype`, without a copy if they are that already.
@@ -72,18 +72,6 @@ pub fn map<A: Pod, B: Pod>(x: &Array, f: impl Fn(A) -> B) -> Result<Array> {
 
 fn cast<A: Pod + AsPrimitive<B>, B: Pod>(x: &Array) -> Result<Array> {
     map(x, A::as_)
-}
-
-/// `x` if it is an `f32`, and otherwise its odd neighbour, which a second rounding to fewer bits
-/// cannot mistake for a tie.
-#[inline]
-fn round_to_odd(x: f64) -> f32 {
-    let near = x as f32;
-    if f64::from(near) == x || x.is_nan() {
-        return near;
-    }
-    let toward_zero = near.to_bits() - u32::from(f64::from(near).abs() > x.abs());
-    f32::from_bits(toward_zero | 1)
 }
 
 pub fn reduce_precision(x: View, exponent: u32, mantissa: u32) -> Result<Array> {

@@ -41,8 +41,8 @@ impl Scalar {
             DType::I16 => to!(i16).into(),
             DType::I32 => to!(i32).into(),
             DType::I64 => to!(i64).into(),
-            DType::F16 => f16::from_f64(to!(f64)).into(),
-            DType::BF16 => bf16::from_f64(to!(f64)).into(),
+            DType::F16 => f16::from_f32(round_to_odd(to!(f64))).into(),
+            DType::BF16 => bf16::from_f32(round_to_odd(to!(f64))).into(),
             DType::F32 => to!(f32).into(),
             DType::F64 => to!(f64).into(),
         }
@@ -114,6 +114,18 @@ impl Scalar {
     pub fn highest(dtype: DType) -> Self {
         Self::new(dtype, Wide::Float(f64::INFINITY))
     }
+}
+
+/// `x` if it is an `f32`, and otherwise its odd neighbour, which a second rounding to fewer bits
+/// cannot mistake for a tie.
+#[inline]
+pub fn round_to_odd(x: f64) -> f32 {
+    let near = x as f32;
+    if f64::from(near) == x || x.is_nan() {
+        return near;
+    }
+    let toward_zero = near.to_bits() - u32::from(f64::from(near).abs() > x.abs());
+    f32::from_bits(toward_zero | 1)
 }
 
 impl fmt::Display for Scalar {

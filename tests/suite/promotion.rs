@@ -205,3 +205,21 @@ fn data_from_the_host_may_leave_one_length_free() {
     assert!(refusal([-1, -1]).to_string().contains("may have one -1"));
     assert!(refusal([0, -1]).to_string().contains("could be any size"));
 }
+
+#[test]
+fn a_scalar_narrows_to_16_bits_as_a_cast_does() {
+    fn check<T: Float>(half_step: f64) {
+        // Just past a tie, by less than an `f32` or the high half of an `f64` can hold.
+        let (x, want) = (1.0 + half_step + 2f64.powi(-40), 1.0 + 2.0 * half_step);
+        let narrowed = [
+            Tensor::<f64>::scalar(x).cast::<T>(),
+            Tensor::<T>::scalar(x),
+            Tensor::<T>::new([x]).sum(..),
+            Tensor::<T>::full([1], x).sum(..),
+            Tensor::<T>::scalar(1.0) * x,
+        ];
+        assert_eq!(narrowed.map(|y| y.cast::<f64>().item()), [want; 5]);
+    }
+    check::<f16>(2f64.powi(-11));
+    check::<bf16>(2f64.powi(-8));
+}
