@@ -137,7 +137,7 @@ impl<T: Element> Tensor<T> {
     }
 
     /// Each element times the standard normal distribution function of it. This is PyTorch's
-    /// default form; JAX's is [`gelu_tanh`](Self::gelu_tanh).
+    /// default form; JAX's is [`gelu_tanh`](Self::gelu_tanh). As in both, `-inf` gives NaN.
     ///
     /// ```
     /// # use gradix::prelude::*;
@@ -149,6 +149,7 @@ impl<T: Element> Tensor<T> {
     }
 
     /// GPT-2's approximation of [`gelu`](Self::gelu): `x (1 + tanh(√(2/π) (x + 0.044715 x³))) / 2`.
+    /// It too gives NaN at `-inf`.
     ///
     /// ```
     /// # use gradix::prelude::*;
@@ -159,7 +160,7 @@ impl<T: Element> Tensor<T> {
         Tensor::wrap(self.value.in_float("gelu_tanh", gelu_tanh))
     }
 
-    /// `x * sigmoid(x)` for each element, also called swish.
+    /// `x * sigmoid(x)` for each element, also called swish. As in JAX and PyTorch, `-inf` gives NaN.
     ///
     /// ```
     /// # use gradix::prelude::*;
