@@ -14,6 +14,7 @@ mod linearity;
 mod loops;
 mod pointwise;
 mod rules;
+mod slices;
 mod sweep;
 mod tape;
 mod transforms;

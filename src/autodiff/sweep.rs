@@ -3,8 +3,10 @@
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::slices::{self, Pieces};
 use super::{Deltas, add, rules};
 use crate::control::untyped::Traced;
+use crate::ir::Span;
 use crate::trace::nan::{self, Muted};
 use crate::trace::{Record, Recorder, Slot, Value};
 
@@ -12,11 +14,13 @@ use crate::trace::{Record, Recorder, Slot, Value};
 struct Found<'t> {
     tape: &'t Recorder,
     deltas: FxHashMap<Slot, Value>,
+    /// Gradients of small slices, which are not yet in `deltas`.
+    held: FxHashMap<Slot, Pieces>,
 }
 
 impl<'t> Found<'t> {
     fn new(tape: &'t Recorder, values: &[Value], seeds: Deltas) -> Self {
-        let mut found = Self { tape, deltas: FxHashMap::default() };
+        let mut found = Self { tape, deltas: FxHashMap::default(), held: FxHashMap::default() };
         found.add(values, seeds);
         found
     }
@@ -35,7 +39,24 @@ impl<'t> Found<'t> {
         }
     }
 
-    fn get(&self, values: &[Value]) -> Deltas {
+    /// Holds the gradient of a slice of `x`, until those that are held are as large as `x`.
+    fn hold(&mut self, x: &Value, spans: &[Span], gradient: Value) {
+        let slot = self.tape.slot(x).expect("a recorded slice is of a tracked value");
+        if self.held.entry(slot).or_default().push(spans, gradient) >= x.size() {
+            self.settle(x);
+        }
+    }
+
+    fn settle(&mut self, x: &Value) {
+        if let Some(pieces) = self.tape.slot(x).and_then(|slot| self.held.remove(&slot)) {
+            self.add(std::slice::from_ref(x), vec![Some(pieces.total(x.shape()))]);
+        }
+    }
+
+    fn get(&mut self, values: &[Value]) -> Deltas {
+        if !self.held.is_empty() {
+            values.iter().for_each(|value| self.settle(value));
+        }
         values.iter().map(|value| self.deltas.get(&self.tape.slot(value)?).cloned()).collect()
     }
 }
@@ -77,6 +98,12 @@ pub fn reverse(
         }
         for slot in slots(tape, &record.results).filter(|slot| !asked.contains(slot)) {
             found.deltas.remove(&slot);
+        }
+        if let (Some(spans), [Some(dy)]) = (slices::small(&record), &gradients[..])
+            && !nan::is_on()
+        {
+            found.hold(&record.operands[0], spans, dy.clone());
+            continue;
         }
         let wanted = record.operands.iter().map(|operand| tape.slot(operand).is_some()).collect();
         let deltas = apply(&record, gradients, |dy| rules::reverse(&record, wanted, dy))?;

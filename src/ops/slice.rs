@@ -148,6 +148,10 @@ type Start = (usize, Value);
 fn slice(x: &Value, subscripts: &[Subscript]) -> Value {
     let Selection { spans, reversed, shape } = Selection::new("slice", subscripts, x.ty());
     let size = shape.iter().product();
+    if x.is_tracked() {
+        // A sweep gathers the gradients of many slices at once, but only of those it can see.
+        return x.slice(spans).flip(&reversed).reshape(&shape);
+    }
     fuse_sized("slice", &[x], size, || x.slice(spans).flip(&reversed).reshape(&shape))
 }
 

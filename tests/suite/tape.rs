@@ -254,3 +254,32 @@ fn generic_settings_and_recursive_trees_derive() {
     let (slope, end) = *gradient.rest.unwrap();
     assert_eq!((gradient.label, slope.item(), end.label), ('a', 6.0, 'b'));
 }
+
+#[test]
+fn the_gradient_of_many_slices_is_their_sum_at_a_linear_cost() {
+    type Cut = fn(&Real, usize) -> Real;
+    let cuts: [Cut; 7] = [
+        |x, i| x.slice(s![i]),
+        |x, i| x.slice(s![.., 39 - i]),
+        |x, i| x.slice(s![i, i * 7 % 40]),
+        |x, i| x.slice(s![i % 39..i % 39 + 2]),
+        |x, i| x.slice(s![i % 20..;20, 3..]),
+        |x, i| x.slice(s![i / 10 * 3, ..;-1]),
+        |x, i| x.slice(s![i % 3..i % 2 + 2, 5..7]),
+    ];
+    let x = Real::arange(0.0, 1600.0, 1.0).reshape([40, 40]);
+    let term = |cut: Cut, x: &Real, i: usize| cut(x, i).square().sum(..) * i as f64;
+    for cut in cuts {
+        let total = |x: &Real| (0..40).fold(Real::scalar(0.0), |sum, i| sum + term(cut, x, i));
+        let each = (0..40).map(|i| grad(|x| term(cut, x, i), &x));
+        let want = each.reduce(|sum, one| sum + one).unwrap();
+        assert_eq!(grad(total, &x), want);
+        assert_eq!(grad(|y| (grad(total, y) * &x).sum(..), &x), want);
+        let program = jit(|x: &Real| grad(total, x)).lower(&x).ir();
+        assert!(program.matches("f64[40, 40]").count() < 12, "{program}");
+    }
+    let rows = |x: &Real| x.unstack(0).iter().fold(x.sum(0), |sum, row| sum + row.square());
+    let slope = jit(|x: &Real| grad(|x| rows(x).sum(..), x));
+    assert_eq!(slope.call(&x), &x * 2.0 + 1.0);
+    assert!(slope.lower(&x).ir().matches("f64[40, 40]").count() < 12);
+}
