@@ -28,9 +28,9 @@ pub fn rule(record: &Record, mode: &Mode, seeds: Deltas) -> Traced<Deltas> {
         (Op::While { test, body }, Mode::Forward) => {
             loops::while_forward(test, body, operands, seeds)
         }
-        (Op::While { body, .. }, Mode::Reverse(wanted)) => {
-            loops::while_reverse(body, wanted, &seeds)
-        }
+        (Op::While { .. }, Mode::Reverse(_)) => Err("reverse mode cannot cross a `while_loop`, \
+            whose steps are not counted ahead; use `scan` with a fixed length, `jvp` or `custom_vjp`"
+            .into()),
         _ => unreachable!("the op runs programs"),
     }
 }

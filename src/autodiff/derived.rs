@@ -34,8 +34,6 @@ pub struct Derived {
     pub staged: Staged,
     /// Which deltas are there.
     pub present: Vec<bool>,
-    /// Which of the original's outputs depend on a differentiated input.
-    pub reached: Vec<bool>,
 }
 
 pub fn presence(deltas: &[Option<Value>]) -> Vec<bool> {
@@ -74,7 +72,7 @@ impl Derived {
             Mode::Reverse(wanted) => (wanted, &program.outputs),
         };
         let vars = program.inputs.iter().chain(masked(seeds, seeded));
-        let (mut present, mut reached) = (Vec::new(), Vec::new());
+        let mut present = Vec::new();
         let staged = stage(vars.map(|&var| program.types[var].clone()).collect(), |mut inputs| {
             let seeds = unmasked(inputs.split_off(program.inputs.len()), seeded);
             let tape = Recorder::open();
@@ -86,11 +84,10 @@ impl Derived {
                 Mode::Reverse(_) => sweep::reverse(&tape, records, ends, seeds)?,
             };
             present = presence(&deltas);
-            reached = outputs.iter().map(|output| tape.slot(output).is_some()).collect();
             let outputs = outputs.into_iter().filter(|_| *with_outputs);
             Ok(outputs.chain(deltas.into_iter().flatten()).collect())
         })?;
-        Ok(Self { staged, present, reached })
+        Ok(Self { staged, present })
     }
 
     /// Replays it on the inputs and then the seeds. Gives the outputs, if any, and the deltas.

@@ -6,18 +6,10 @@ use std::sync::Arc;
 
 use super::derived::{Derived, Mode, Request, masked, presence, unmasked};
 use super::{Deltas, filled};
+use crate::control::MOST_STACKED_BYTES;
 use crate::control::untyped::{self, Traced};
-use crate::ir::{Dot, Op, Program, Scan, Step};
+use crate::ir::{Dot, Op, Program, Scan, Step, Var, grow};
 use crate::trace::{Record, Value, bind_all, refs, replay};
-
-/// Marks in `mask` what `more` marks, and says whether that was news.
-fn grow(mask: &mut [bool], more: &[bool]) -> bool {
-    mask.iter_mut().zip(more).fold(false, |grew, (old, &new)| {
-        let news = new && !*old;
-        *old |= new;
-        grew || news
-    })
-}
 
 /// The deltas where `mask` holds, with zeros like `values` for those that are absent.
 fn chosen(deltas: &[Option<Value>], values: &[Value], mask: &[bool]) -> Vec<Value> {
@@ -90,24 +82,6 @@ pub fn while_forward(
     Ok(dual.tangents(results?))
 }
 
-/// There is no rule, but none is needed for a carry that is constant apart from the number of steps,
-/// such as the step size that a line search halves.
-pub fn while_reverse(body: &Program, wanted: &[bool], gradients: &Deltas) -> Traced<Deltas> {
-    let (carries, mut watched) = (body.outputs.len(), wanted.to_vec());
-    loop {
-        if masked(gradients, &watched).any(Option::is_some) {
-            return Err("reverse mode cannot cross a `while_loop`, whose steps are not counted \
-                ahead; use `scan` with a fixed length, `jvp` or `custom_vjp`"
-                .into());
-        }
-        let (mode, seeded) = (Mode::Reverse(watched.clone()), vec![false; carries]);
-        let derived = Derived::of(body, Request { mode, seeded, with_outputs: false })?;
-        if !grow(&mut watched[..carries], &derived.reached) {
-            return Ok(vec![None; wanted.len()]);
-        }
-    }
-}
-
 pub fn scan_forward(scan: &Scan, operands: &[Value], tangents: Deltas) -> Traced<Deltas> {
     let dual = Dual::new(&scan.body, (scan.carries, scan.xs), operands, &tangents)?;
     let places = scan.carries..scan.carries + scan.xs;
@@ -128,20 +102,19 @@ pub fn scan_reverse(
     gradients: Deltas,
 ) -> Traced<Deltas> {
     let (carries, varying) = (scan.carries, scan.carries + scan.xs);
-    let (operands, mut watched, mut seeded) =
-        (&record.operands, wanted.to_vec(), presence(&gradients));
+    let (operands, mut seeded) = (&record.operands, presence(&gradients));
+    let watched = [&record.op.reach(wanted)[..carries], &wanted[carries..]].concat();
     let derived = loop {
         let mode = Mode::Reverse(watched.clone());
         let derived =
             Derived::of(&scan.body, Request { mode, seeded: seeded.clone(), with_outputs: true })?;
-        let grew = grow(&mut watched[..carries], &derived.reached);
-        if !(grow(&mut seeded[..carries], &derived.present) || grew) {
+        if !grow(&mut seeded[..carries], &derived.present) {
             break derived;
         }
     };
     let (mut late, saved) = save(scan, &derived.staged.program, operands);
     let (moving, mut present) = (&seeded[..carries], derived.present.clone());
-    let products = sink_products(&mut late, &mut present, varying);
+    let products = sink_products(scan, &mut late, &mut present, saved.len() - varying);
 
     let totals = masked(&operands[varying..], &present[varying..]).map(|x| Value::zeros(x.ty()));
     let init: Vec<Value> = chosen(&gradients, operands, moving).into_iter().chain(totals).collect();
@@ -179,14 +152,27 @@ pub fn scan_reverse(
 
 /// A weight's gradient is a product on each step, and their total is one large product, which is
 /// much faster. So `late` gives the two factors of each, after its other outputs, in place of such
-/// a delta from `first` on. Gives the place of each, and the product for the stacked factors.
-fn sink_products(late: &mut Program, present: &mut [bool], first: usize) -> Vec<(usize, Dot)> {
-    let (mut products, mut factors) = (Vec::new(), Vec::new());
+/// a delta, while their stacks fit [`MOST_STACKED_BYTES`]. Its last `saved` inputs are stacked already.
+///
+/// Gives the place of each, and the product for the stacked factors.
+fn sink_products(
+    scan: &Scan,
+    late: &mut Program,
+    present: &mut [bool],
+    saved: usize,
+) -> Vec<(usize, Dot)> {
+    let (first, mut room) = (scan.carries + scan.xs, MOST_STACKED_BYTES);
+    let stacked = [&late.inputs[..first], &late.inputs[late.inputs.len() - saved..]].concat();
+    let (mut products, mut factors) = (Vec::new(), Vec::<Var>::new());
     let mut places = masked(0.., present).collect::<Vec<usize>>().into_iter();
     late.outputs.retain(|&var| {
         let place = places.next().expect("a delta per output");
         let step = late.steps.iter().find(|step| place >= first && step.results.start == var);
         let Some(Step { op: Op::Dot(dot), operands, .. }) = step else { return true };
+        let new = operands.iter().filter(|var| !stacked.contains(var) && !factors.contains(var));
+        let bytes: usize = new.map(|&var| late.types[var].bytes()).sum();
+        let Some(left) = room.checked_sub(bytes.saturating_mul(scan.length)) else { return true };
+        room = left;
         let mut dot = Dot::clone(dot).shifted(0).shifted(1);
         dot.contract.iter_mut().for_each(|axes| axes.insert(0, 0));
         products.push((place, dot));

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use crate::ir::{Dot, Op};
 use crate::trace::{Staged, Value, refs, replay};
 
-/// The most bytes that the hoisted products of one scan may take. A loop is also how users save
-/// memory, so it must not be traded away without bound.
-const MOST_BYTES: usize = 64 << 20;
+/// The most bytes that one scan may stack in order to move products out of the loop. A loop is also
+/// how users save memory, so it must not be traded away without bound.
+pub const MOST_STACKED_BYTES: usize = 64 << 20;
 
 /// Turns each carry that the step leaves alone into a capture, and says which those are. A gradient
 /// would otherwise save it on every step.
@@ -57,7 +57,7 @@ pub fn products(
             |vars: &[usize], side: usize| vars.iter().position(|&v| v == step.operands[side]);
         let (Some(x), Some(weight)) = (find(items, 0), find(shared, 1)) else { return true };
         let more = program.types[step.results.start].bytes().saturating_mul(xs[x].shape()[0]);
-        if bytes.saturating_add(more) > MOST_BYTES {
+        if bytes.saturating_add(more) > MOST_STACKED_BYTES {
             return true;
         }
         bytes += more;

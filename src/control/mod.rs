@@ -8,6 +8,7 @@ mod hoist;
 pub mod untyped;
 
 pub use custom::{Rule, checkpoint, custom_vjp};
+pub use hoist::MOST_STACKED_BYTES;
 
 use crate::error::OrPanic;
 use crate::tensor::tree::{leading_length, leaves, rebuild, values};

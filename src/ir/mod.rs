@@ -14,6 +14,7 @@ mod pointwise;
 mod print;
 mod program;
 mod replicas;
+mod reach;
 mod simplify;
 pub mod special;
 mod split;
@@ -26,6 +27,7 @@ pub use op::{Conv, ConvRole, Custom, Dot, Op, Padding, Reduce, Scan, Scatter, Sp
 pub use pointwise::{Binary, Compare, Unary};
 pub use program::{Program, Step, Var};
 pub use replicas::Collective;
+pub use reach::grow;
 #[cfg(feature = "proptest")]
 pub use types::MAX_RANK;
-pub use types::{Shape, Type, Types, broadcast_shapes};
+pub use types::{Shape, Type, Types, broadcast_shapes, inverse};

@@ -90,3 +90,10 @@ pub fn broadcast_shapes(a: &[usize], b: &[usize]) -> Option<Shape> {
     }
     Some(shape)
 }
+
+/// The permutation that undoes this one.
+pub fn inverse(permutation: &[usize]) -> Shape {
+    let mut inverse = Shape::from_elem(0, permutation.len());
+    permutation.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
+    inverse
+}

@@ -7,8 +7,8 @@ use std::borrow::Cow;
 use std::ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Shl, Shr, Sub};
 use std::sync::Arc;
 
-use crate::ir::broadcast_shapes;
 use crate::ir::{Binary, Compare, Dot, Op, Padding, Reduce, Scatter, Shape, Span, Unary};
+use crate::ir::{broadcast_shapes, inverse};
 use crate::promote::{DType, Scalar, Wide};
 use crate::trace::{Value, bind, refs};
 
@@ -199,9 +199,7 @@ impl Value {
     /// The inverse of `permute`: axis `i` of this is axis `axes[i]` of the result.
     #[track_caller]
     pub fn unpermute(&self, axes: &[usize]) -> Self {
-        let mut inverse: Shape = (0..axes.len()).collect();
-        inverse.sort_by_key(|&place| axes[place]);
-        self.permute(&inverse)
+        self.permute(&inverse(axes))
     }
 
     #[track_caller]

@@ -10,12 +10,12 @@ use smallvec::SmallVec;
 
 use super::frame::{self, FrameId};
 use super::value::{Value, Values};
-use crate::ir::{Op, Type, Unary};
+use crate::ir::{Op, Type};
 
 /// Numbers the values that one tape tracks, in the order they were made.
 pub type Slot = usize;
 
-/// One op that had a tracked operand.
+/// One op that had a tracked operand, and a result that varies with it.
 #[derive(Clone)]
 pub struct Record {
     pub op: Op,
@@ -64,6 +64,20 @@ impl Shared {
             Some(_) => value.tracks().cloned().chain([track]).collect(),
         });
     }
+
+    /// Tracks the results that vary with an operand on this tape, and says whether there are any.
+    fn track_results(self: &Arc<Self>, op: &Op, operands: &[&Value], results: &mut Values) -> bool {
+        let is_here = |x: &&Value| x.tracks().any(|track| Arc::ptr_eq(&track.tape, self));
+        let marked = || operands.iter().map(is_here).collect::<Vec<_>>();
+        let (reached, mut any) = (op.is_transparent().then(|| op.reach(&marked())), false);
+        for (place, result) in results.iter_mut().enumerate() {
+            if result.dtype().is_float() && reached.as_ref().is_none_or(|reached| reached[place]) {
+                self.track(result);
+                any = true;
+            }
+        }
+        any
+    }
 }
 
 impl Track {
@@ -99,9 +113,7 @@ pub fn record(frame: FrameId, op: Op, operands: &[&Value], results: &mut Values)
 }
 
 fn record_tracked(frame: FrameId, op: Op, operands: &[&Value], results: &mut Values) {
-    let flat =
-        matches!(op, Op::StopGradient | Op::Unary(Unary::Sign | Unary::Floor | Unary::Round));
-    if flat || !results.iter().any(|result| result.dtype().is_float()) {
+    if op.is_flat() || !results.iter().any(|result| result.dtype().is_float()) {
         return;
     }
     let mut tapes = SmallVec::<[&Arc<Shared>; 2]>::new();
@@ -110,9 +122,7 @@ fn record_tracked(frame: FrameId, op: Op, operands: &[&Value], results: &mut Val
             tapes.push(tape);
         }
     }
-    for result in results.iter_mut().filter(|result| result.dtype().is_float()) {
-        tapes.iter().for_each(|tape| tape.track(result));
-    }
+    tapes.retain(|tape| tape.track_results(&op, operands, results));
     let operands = operands.iter().map(|&operand| operand.clone()).collect();
     let record = Record { op, operands, results: results.clone() };
     for (tape, record) in tapes.iter().zip(std::iter::repeat_n(record, tapes.len())) {

@@ -303,3 +303,72 @@ fn reverse_mode_passes_a_loop_that_only_counts_its_steps_by_the_input() {
     };
     assert_panics(&["cannot cross a `while_loop`"], || grad(late, &Real::scalar(3.0)));
 }
+
+/// Doubles `y` until it reaches 5. Reverse mode cannot cross it.
+fn doubled(y: Real) -> Real {
+    while_loop(y, |y| y.less(5.0), |y| y * 2.0)
+}
+
+#[test]
+fn a_result_that_does_not_vary_with_the_input_is_not_tracked() {
+    let one = Real::scalar(1.0);
+    let pair = |x: &Real| (x * 2.0, x.stop_gradient() + x.floor() - x.cast::<i32>() - &one);
+    let wrapped: [&(dyn Fn(&Real) -> (Real, Real) + Sync); 5] = [
+        &|x| jit(pair).call(x),
+        &|x| checkpoint(pair, x),
+        &|x| cond(&x.greater(0.0), || pair(x), || (x.clone(), &one + 1.0)),
+        &|x| scan((one.clone(), one.clone()), &Real::ones([2]), |_, _| (pair(x), ())).0,
+        &|x| jit(|x: &Real| checkpoint(pair, x)).call(x),
+    ];
+    check(Real::scalar(3.0), [&[16.0]; 5], |x| {
+        let loss = |(varying, fixed): (Real, Real)| varying * doubled(fixed);
+        wrapped.map(|f| grad(|x| loss(f(x)), x))
+    });
+}
+
+#[test]
+fn a_result_that_varies_by_any_route_is_tracked() {
+    let (zero, three) = (Real::scalar(0.0), Real::ones([3]));
+    let straight = |x: &Real| custom_vjp(x, |x| (x.round(), ()), |_, dy| dy * 7.0);
+    let routes: [&(dyn Fn(&Real) -> Real + Sync); 5] = [
+        &|x| checkpoint(straight, x),
+        &|x| cond(&x.less(0.0), || zero.clone(), || x * 7.0),
+        // It takes three steps to reach the first carry.
+        &|x| {
+            let start = (zero.clone(), zero.clone(), zero.clone());
+            scan(start, &three, |(_, b, c), _| ((b, c, x * 7.0), ())).0.0
+        },
+        // Only the first step sees it.
+        &|x| scan(x * 7.0, &three, |carry, _| (zero.clone(), carry)).1.sum(..),
+        &|x| scan(x * 7.0, &Real::ones([0]), |_, _| (zero.clone(), ())).0,
+    ];
+    check(Real::scalar(3.0), [&[7.0; 5]; 3], |x| {
+        let all = |x: &Real| Tensor::stack(routes.map(|f| f(x)), 0);
+        let each = routes.map(|f| grad(|x| checkpoint(f, x), x));
+        [Tensor::stack(each, 0), slope(all, x), slope(|x| jit(all).call(x), x)]
+    });
+}
+
+#[test]
+fn each_tape_tracks_its_own_results_of_one_call() {
+    let both = jit(|a: &Real, b: &Real| (a * 2.0, b * b));
+    let inner = |b: &Real| {
+        let product = |(a, b): (Real, Real)| a * b;
+        grad(|a| product(both.call(a, b)), &Real::scalar(1.0))
+    };
+    assert_eq!(grad(inner, &Real::scalar(3.0)).item(), 12.0);
+}
+
+#[test]
+fn the_gradient_of_a_scan_stacks_the_factors_of_a_product_only_within_a_bound() {
+    let (h, w) = (Real::ones([4096, 2]), Real::ones([2, 3]));
+    let slope = jit(|w: &Real, xs: &Real| {
+        grad(|w| scan((), xs, |(), x| ((), (&h * x).matmul(w).sum(..))).1.sum(..), w)
+    });
+    for (length, is_stacked) in [(7, true), (700, false)] {
+        let xs = Real::ones([length]);
+        let program = slope.lower(&w, &xs).ir();
+        assert_eq!(program.contains(&format!("f64[{length}, 4096, 3]")), is_stacked, "{program}");
+        assert_eq!(slope.call(&w, &xs).to_vec(), [4096.0 * length as f64; 6]);
+    }
+}

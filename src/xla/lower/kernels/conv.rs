@@ -3,10 +3,10 @@
 //! No window is ever copied. XLA pads the input and rearranges the kernel, which it can fuse with
 //! whatever makes or uses them.
 
-use super::{Value, call, inverse, strides};
+use super::{Value, call, strides};
 use crate::host::kernels::product::{OVERLAPPING_PRODUCT, PRODUCT, settings};
 use crate::host::simd::product::{Axis, Product, merged};
-use crate::ir::{Conv, ConvRole, Padding, Shape, Span, Type};
+use crate::ir::{Conv, ConvRole, Padding, Shape, Span, Type, inverse};
 use crate::xla::lower::{layout, product};
 
 /// The most that padding may multiply the input's size by, since it is held in memory.

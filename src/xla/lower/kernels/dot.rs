@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
-use super::{Value, call, inverse, strides};
+use super::{Value, call, strides};
 use crate::host::kernels::product::{PRODUCT, settings};
 use crate::host::simd::product::{Axis, Product, count, merged};
-use crate::ir::{Dot, Shape, Type};
+use crate::ir::{Dot, Shape, Type, inverse};
 
 pub fn dot<'a>(
     dot: &Dot,

@@ -88,10 +88,3 @@ pub fn custom_call<'a>(
 fn strides(shape: &[usize]) -> Shape {
     (1..=shape.len()).map(|inner| shape[inner..].iter().product()).collect()
 }
-
-/// The permutation that undoes this one.
-fn inverse(permutation: &[usize]) -> Shape {
-    let mut inverse = Shape::from_elem(0, permutation.len());
-    permutation.iter().enumerate().for_each(|(place, &axis)| inverse[axis] = place);
-    inverse
-}
