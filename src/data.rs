@@ -11,7 +11,7 @@ use crate::promote::DType;
 use crate::random::Prng;
 use crate::tensor::Tree;
 use crate::tensor::args::{self, Int};
-use crate::tensor::tree::{Leaf, leaves, rebuild, values};
+use crate::tensor::tree::{leading_length, leaves, rebuild, values};
 use crate::trace::{Value, bind, place};
 
 /// One epoch: every example once, in a fresh random order, `size` at a time.
@@ -65,26 +65,9 @@ impl<T: Tree> Batches<T> {
     fn new(name: &str, data: &T, size: impl Int) -> Self {
         let size = args::length(name, size);
         assert!(size > 0, "{name}: a batch needs at least one example, not 0");
-        let examples = count_examples(name, &leaves(data));
+        let examples = leading_length(&leaves(data)).or_panic(name);
         Self { data: data.clone(), order: None, examples, size, start: 0 }
     }
-}
-
-#[track_caller]
-fn count_examples(name: &str, leaves: &[Leaf]) -> usize {
-    let describe = |leaf: &Leaf| match leaf.path.as_str() {
-        "" => format!("the data is {}", leaf.value.ty()),
-        path => format!("`{path}` is {}", leaf.value.ty()),
-    };
-    let Some(first) = leaves.first() else { panic!("{name}: the data holds no tensors") };
-    let Some(examples) = first.value.shape().first() else {
-        panic!("{name}: examples lie along the first axis, but {}", describe(first))
-    };
-    if let Some(odd) = leaves.iter().find(|leaf| leaf.value.shape().first() != Some(examples)) {
-        let (first, odd) = (describe(first), describe(odd));
-        panic!("{name}: every tensor needs one row per example, but {first} and {odd}");
-    }
-    *examples
 }
 
 impl<T: Tree> Iterator for Batches<T> {

@@ -13,13 +13,13 @@
 //! assert_eq!(average.weight, 0.25 * &model.weight);
 //! ```
 
-use crate::Device;
 use crate::error::{OrPanic, Result};
-use crate::ir::{Reduce, Shape, Span};
+use crate::ir::{Reduce, Span};
 use crate::promote::Float;
 use crate::tensor::tree::{Leaf, leaves, rebuild, values};
 use crate::tensor::{AnyTensor, Structure, Tensor, Tree};
 use crate::trace::{Value, fuse, refs};
+use crate::xla::Device;
 
 /// Every tensor, with its path.
 ///
@@ -172,9 +172,7 @@ pub fn select<T: Tree>(condition: &Tensor<bool>, on_true: &T, on_false: &T) -> T
 pub fn all_finite(tree: &impl Tree) -> Tensor<bool> {
     let mut all = Value::constant(true.into());
     for x in values(tree).iter().filter(|x| x.dtype().is_float()) {
-        let axes: Shape = (0..x.rank()).collect();
-        let finite = || x.abs().less(f64::INFINITY).reduce(Reduce::Min, &axes);
-        all = all & fuse("all_finite", &[x], finite);
+        all = all & fuse("all_finite", &[x], || x.is_finite().reduce(Reduce::Min, &x.ty().axes()));
     }
     Tensor::wrap(all)
 }

@@ -6,7 +6,7 @@ use super::derived::{Derived, Mode, Request, masked, presence, unmasked};
 use super::{Deltas, add, filled, linearity, loops};
 use crate::control::Rule;
 use crate::control::untyped::{self, Traced};
-use crate::ir::{Fused, Op, Program};
+use crate::ir::{Fused, Op, Program, grow};
 use crate::trace::{Record, Value, bind_all, is_staging, stage, types};
 
 /// From the `seeds` that `mode` starts with to the deltas that it ends with.
@@ -87,8 +87,8 @@ fn cond(
     };
     let (on_true, on_false) =
         (derive(&branches[0], &mode, seeds)?, derive(&branches[1], &mode, seeds)?);
-    let present: Vec<bool> =
-        on_true.present.iter().zip(&on_false.present).map(|(a, b)| a | b).collect();
+    let mut present = on_true.present.clone();
+    grow(&mut present, &on_false.present);
     let run = |branch: &Derived| {
         let deltas = masked(branch.run(given(inputs, seeds)).1, &present).collect();
         Ok(filled(deltas, masked(ends, &present)))

@@ -16,6 +16,23 @@ fn chosen(deltas: &[Option<Value>], values: &[Value], mask: &[bool]) -> Vec<Valu
     filled(masked(deltas, mask).cloned().collect(), masked(values, mask))
 }
 
+/// The derivative of a loop's body, with a seed for each carry that has a delta on any step; and
+/// which carries those are.
+fn settle(
+    body: &Program,
+    carries: usize,
+    mode: Mode,
+    seeds: &Deltas,
+) -> Traced<(Arc<Derived>, Vec<bool>)> {
+    let mut request = Request { mode, seeded: presence(seeds), with_outputs: true };
+    loop {
+        let derived = Derived::of(body, request.clone())?;
+        if !grow(&mut request.seeded[..carries], &derived.present) {
+            return Ok((derived, request.seeded[..carries].into()));
+        }
+    }
+}
+
 /// A loop's body that carries tangents too: its carry is the old one and then its tangents.
 struct Dual<'a> {
     derived: Arc<Derived>,
@@ -33,19 +50,10 @@ impl<'a> Dual<'a> {
         operands: &'a [Value],
         tangents: &'a Deltas,
     ) -> Traced<Self> {
-        let mut seeded = presence(tangents);
-        let derived = loop {
-            let request =
-                Request { mode: Mode::Forward, seeded: seeded.clone(), with_outputs: true };
-            let derived = Derived::of(body, request)?;
-            if !grow(&mut seeded[..carries], &derived.present) {
-                break derived;
-            }
-        };
-        seeded.truncate(carries);
-        let init = [&operands[..carries], &chosen(tangents, operands, &seeded)].concat();
+        let (derived, moving) = settle(body, carries, Mode::Forward, tangents)?;
+        let init = [&operands[..carries], &chosen(tangents, operands, &moving)].concat();
         let (shared, shared_tangents) = (&operands[carries + xs..], &tangents[carries + xs..]);
-        Ok(Self { derived, moving: seeded, shared, shared_tangents, init })
+        Ok(Self { derived, moving, shared, shared_tangents, init })
     }
 
     /// The next carry, and then the tangents of the `y`s that have one.
@@ -102,18 +110,11 @@ pub fn scan_reverse(
     gradients: Deltas,
 ) -> Traced<Deltas> {
     let (carries, varying) = (scan.carries, scan.carries + scan.xs);
-    let (operands, mut seeded) = (&record.operands, presence(&gradients));
+    let operands = &record.operands;
     let watched = [&record.op.reach(wanted)[..carries], &wanted[carries..]].concat();
-    let derived = loop {
-        let mode = Mode::Reverse(watched.clone());
-        let derived =
-            Derived::of(&scan.body, Request { mode, seeded: seeded.clone(), with_outputs: true })?;
-        if !grow(&mut seeded[..carries], &derived.present) {
-            break derived;
-        }
-    };
+    let (derived, moving) = settle(&scan.body, carries, Mode::Reverse(watched), &gradients)?;
     let (mut late, saved) = save(scan, &derived.staged.program, operands);
-    let (moving, mut present) = (&seeded[..carries], derived.present.clone());
+    let (moving, mut present) = (&moving[..], derived.present.clone());
     let products = sink_products(scan, &mut late, &mut present, saved.len() - varying);
 
     let totals = masked(&operands[varying..], &present[varying..]).map(|x| Value::zeros(x.ty()));

@@ -56,9 +56,8 @@ fn join(spans: &[Span], mut blocks: Vec<Value>, axis: usize, length: usize) -> V
     let mut end = 0;
     for (place, (block, span)) in blocks.iter_mut().zip(spans).enumerate() {
         let after = if place + 1 == spans.len() { length - span.end() } else { 0 };
-        let mut paddings = vec![Padding::default(); block.rank()];
-        paddings[axis] = Padding { before: span.start - end, after, between: span.step - 1 };
-        (*block, end) = (block.pad(paddings), span.end());
+        let padding = Padding { before: span.start - end, after, between: span.step - 1 };
+        (*block, end) = (block.pad_axis(axis, padding), span.end());
     }
     Value::concat(&refs(&blocks), axis)
 }

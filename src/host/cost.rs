@@ -2,7 +2,7 @@
 
 use super::carrier::carrier;
 use super::walk::extent;
-use crate::ir::{Binary, ConvRole, Op, Scatter, Type, Unary};
+use crate::ir::{Binary, Op, Scatter, Type, Unary};
 
 /// The nanoseconds that allocating a result takes.
 const ALLOCATION: usize = 40;
@@ -13,14 +13,9 @@ pub fn cost(op: &Op, operands: &[&Type], result: &Type) -> usize {
     let each = |nanoseconds: usize| size.saturating_mul(nanoseconds);
     let work = match op {
         Op::Bitcast(_) | Op::StopGradient | Op::Note(_) | Op::Reshape(_) => return 0,
-        Op::Constant(_)
-        | Op::Iota(_)
-        | Op::Broadcast(_)
-        | Op::Slice(_)
-        | Op::Pad(_)
-        | Op::Concat(_)
-        | Op::DynamicSlice { .. }
-        | Op::DynamicUpdate { .. } => copy(result),
+        Op::Constant(_) | Op::Iota(_) | Op::Broadcast(_) | Op::Slice(_) => copy(result),
+        Op::Pad(_) | Op::Concat(_) => copy(result),
+        Op::DynamicSlice { .. } | Op::DynamicUpdate { .. } => copy(result),
         Op::Select | Op::Reverse(_) | Op::Convert(_) => size,
         Op::Transpose(_) => each(2),
         Op::ReducePrecision { .. } => each(3),
@@ -40,11 +35,7 @@ pub fn cost(op: &Op, operands: &[&Type], result: &Type) -> usize {
             (products / per_nanosecond).saturating_add(arranging(operands, size) / 2)
         }
         Op::Conv(conv) => {
-            let (kernel, output) = match conv.role {
-                ConvRole::Input => (operands[0], operands[1]),
-                ConvRole::Kernel => (result, operands[1]),
-                ConvRole::Output => (operands[1], result),
-            };
+            let (kernel, output) = conv.role.kernel_and_output([operands[0], operands[1]], result);
             let products = output.size().saturating_mul(kernel.shape[1..].iter().product());
             // Each run along the output channels also costs a few nanoseconds to start.
             let runs = products / kernel.shape[0].max(1);

@@ -259,6 +259,15 @@ impl ConvRole {
             Self::Output => [Self::Input, Self::Kernel],
         }
     }
+
+    /// The kernel and the output, from among an op's operands and its result.
+    pub fn kernel_and_output<T>(self, [a, b]: [T; 2], result: T) -> (T, T) {
+        match self {
+            Self::Input => (a, b),
+            Self::Kernel => (result, b),
+            Self::Output => (b, result),
+        }
+    }
 }
 
 impl Conv {

@@ -1,6 +1,6 @@
 //! How much arithmetic a program asks for, whatever runs it.
 
-use super::{ConvRole, Op, Program, Scatter, Step};
+use super::{Op, Program, Scatter, Step};
 
 impl Program {
     /// One per element of a pointwise op or a reduction, and two per term of a product. A `scan`
@@ -25,11 +25,7 @@ impl Program {
                 product(terms.chain([2, result().size()]))
             }
             Op::Conv(conv) => {
-                let (kernel, output) = match conv.role {
-                    ConvRole::Input => (operand(0), operand(1)),
-                    ConvRole::Kernel => (result(), operand(1)),
-                    ConvRole::Output => (operand(1), result()),
-                };
+                let (kernel, output) = conv.role.kernel_and_output([0, 1].map(operand), result());
                 product(kernel.shape[1..].iter().copied().chain([2, output.size()]))
             }
             #[cfg(feature = "linalg")]

@@ -37,6 +37,11 @@ impl Type {
         self.shape.len()
     }
 
+    /// All its axes, in order.
+    pub fn axes(&self) -> Shape {
+        (0..self.rank()).collect()
+    }
+
     /// The number of elements.
     pub fn size(&self) -> usize {
         self.shape.iter().product()

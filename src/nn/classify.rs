@@ -1,6 +1,6 @@
 //! Losses over classes, which lie along the last axis. Each is a mean over the other axes.
 
-use crate::ir::{Composite, Reduce, Shape};
+use crate::ir::Composite;
 use crate::promote::{DType, Float, Integer, Number, Scalar};
 use crate::tensor::Tensor;
 use crate::trace::{Value, fuse, with_kernel};
@@ -159,7 +159,7 @@ fn hard_cross_entropy(logits: &Value, labels: &Value) -> Value {
     let last = [logits.rank() - 1];
     with_kernel(Composite::CrossEntropy, &[logits, &labels.cast(DType::I64)], |operands| {
         let (logits, labels) = (operands[0], operands[1]);
-        let shifted = logits - logits.stop_gradient().reduce(Reduce::Max, &last).keep(&last);
+        let shifted = logits.below_peak(last[0]);
         (shifted.exp().sum(&last).log() - pick(&shifted, labels)) * poison(logits, labels)
     })
 }
@@ -178,15 +178,12 @@ fn pick(scores: &Value, labels: &Value) -> Value {
 /// NaN for each label that is no class, and otherwise 1. As a factor, it reaches the gradient too.
 fn poison(scores: &Value, labels: &Value) -> Value {
     let (classes, labels) = (scores.shape()[labels.rank()], labels.cast(DType::I64));
-    (labels.greater_equal(0) & labels.less(classes as i64)).select(scores.number(1.0), f64::NAN)
+    labels.in_range(classes).select(scores.number(1.0), f64::NAN)
 }
 
 fn mean_of_kept(rows: &Value, kept: Option<&Value>) -> Value {
-    let axes: Shape = (0..rows.rank()).collect();
     match kept {
-        None => rows.sum(&axes) / rows.size().max(1) as f64,
-        Some(kept) => {
-            kept.select(rows, 0.0).sum(&axes) / kept.cast(DType::I64).sum(&axes).maximum(1)
-        }
+        None => rows.sum_all() / rows.size().max(1) as f64,
+        Some(kept) => kept.select(rows, 0.0).sum_all() / kept.cast(DType::I64).sum_all().maximum(1),
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! They do not broadcast, since `[n, 1]` against `[n]` would quietly compare all pairs.
 
-use crate::ir::{Shape, Unary};
+use crate::ir::Unary;
 use crate::promote::{Float, Scalar};
 use crate::tensor::Tensor;
 use crate::trace::{Value, fuse};
@@ -70,7 +70,7 @@ fn squared_error(x: &Value, target: &Value) -> Value {
 fn logistic(x: &Value, target: &Value) -> Value {
     let positive = x.greater(0.0);
     let slope = positive.cast(x.dtype()) - target;
-    let is_certain = slope.equal(0.0) & x.abs().equal(f64::INFINITY);
+    let is_certain = slope.equal(0.0) & x.is_inf();
     is_certain.select(0.0, x) * slope + positive.select(-x, x).exp().unary(Unary::Log1p)
 }
 
@@ -87,9 +87,9 @@ fn mean_loss(
         x.ty(),
         targets.ty()
     );
-    let (wide, axes) = (x.dtype().accumulator(), (0..x.rank()).collect::<Shape>());
+    let wide = x.dtype().accumulator();
     fuse(name, &[x, targets], || {
-        let total = loss(&x.cast(wide), &targets.cast(wide)).sum(&axes);
+        let total = loss(&x.cast(wide), &targets.cast(wide)).sum_all();
         (total / x.size().max(1) as f64).cast(x.dtype())
     })
 }

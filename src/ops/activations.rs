@@ -27,7 +27,7 @@ impl Value {
     #[track_caller]
     pub fn softmax(&self, axis: usize) -> Self {
         let softmax = |x: &[&Self]| {
-            let weights = below_peak(x[0], axis).exp();
+            let weights = x[0].below_peak(axis).exp();
             &weights / weights.sum(&[axis]).keep(&[axis])
         };
         self.in_float("softmax", |x| match axis + 1 == x.rank() {
@@ -39,15 +39,15 @@ impl Value {
     #[track_caller]
     pub fn log_softmax(&self, axis: usize) -> Self {
         self.in_float("log_softmax", |x| {
-            let shifted = below_peak(x, axis);
+            let shifted = x.below_peak(axis);
             &shifted - shifted.exp().sum(&[axis]).log().keep(&[axis])
         })
     }
-}
 
-/// `x` less its maximum along `axis`. A shift cancels in a softmax, so it needs no gradient.
-fn below_peak(x: &Value, axis: usize) -> Value {
-    x - x.stop_gradient().reduce(Reduce::Max, &[axis]).keep(&[axis])
+    /// This less its maximum along `axis`. A shift cancels in a softmax, so it needs no gradient.
+    pub fn below_peak(&self, axis: usize) -> Self {
+        self - self.stop_gradient().reduce(Reduce::Max, &[axis]).keep(&[axis])
+    }
 }
 
 #[track_caller]

@@ -3,7 +3,6 @@
 use std::borrow::Cow;
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
-use crate::ir::Shape;
 use crate::promote::{DType, Element, Scalar};
 use crate::tensor::{AnyTensor, Tensor};
 use crate::trace::{Value, fuse};
@@ -179,7 +178,6 @@ impl AnyTensor {
             DType::U8 | DType::U16 => DType::U32,
             dtype => dtype,
         };
-        let axes: Shape = (0..self.rank()).collect();
-        Self::wrap(fuse("sum", &[&self.value], || self.value.cast(dtype).sum(&axes)))
+        Self::wrap(fuse("sum", &[&self.value], || self.value.cast(dtype).sum_all()))
     }
 }

@@ -195,10 +195,6 @@ pub(super) fn positions(indices: &Value, length: usize) -> Value {
     indices.less(0).select(&indices + length as i64, &indices)
 }
 
-fn in_range(positions: &Value, length: usize) -> Value {
-    positions.greater_equal(0) & positions.less(length as i64)
-}
-
 /// The `Gather` primitive, but reading NaN out of range if `x` holds floats.
 fn read(x: &Value, positions: &Value, batch: usize, axis: usize) -> Value {
     let items = x.gather(positions, batch, axis);
@@ -207,7 +203,7 @@ fn read(x: &Value, positions: &Value, batch: usize, axis: usize) -> Value {
     }
     let along = |a: usize| if a < batch || a == axis { items.shape()[a] } else { 1 };
     let shape: Shape = (0..x.rank()).map(along).collect();
-    in_range(positions, x.shape()[axis]).reshape(&shape).select(&items, f64::NAN)
+    positions.in_range(x.shape()[axis]).reshape(&shape).select(&items, f64::NAN)
 }
 
 /// The type of `x` with `lengths` in place of the axes from `start` up to `end`.
@@ -278,7 +274,7 @@ fn gather_nd(x: &Value, coordinates: &Value, first: usize) -> Value {
         let mut valid = Value::constant(true.into());
         for (column, &length) in lengths.iter().enumerate() {
             let positions = positions(&item(&rows, 1, column), length);
-            valid = valid & in_range(&positions, length);
+            valid = valid & positions.in_range(length);
             flat = flat * length as i64 + positions;
         }
         let x = x.reshape_axes(first..first + depth, &[lengths.iter().product()]);

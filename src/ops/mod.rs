@@ -41,6 +41,5 @@ pub use order::SearchOptions;
 pub use pad::PadMode;
 pub use pool::PoolOptions;
 pub use running::RunningOptions;
-pub use select::Branches;
 pub use subscript::{Ellipsis, NewAxis, Subscript};
 pub use window::Padding;

@@ -171,9 +171,9 @@ impl Value {
             let mut sums = self.cast(dtype.accumulator());
             let mut divisor = sums.number(1.0);
             for (axis, window) in (first..first + windows.len()).zip(windows).rev() {
-                let mut paddings = vec![ir::Padding::default(); self.rank()];
-                (paddings[axis].before, paddings[axis].after) = window.padding;
-                sums = slide(&sums.pad(paddings), axis, window, |a, b| a + b);
+                let (before, after) = window.padding;
+                let padded = sums.pad_axis(axis, ir::Padding { before, after, between: 0 });
+                sums = slide(&padded, axis, window, |a, b| a + b);
                 let cells = cells(window, self.shape()[axis]).cast(sums.dtype());
                 divisor = divisor * cells.reshape_axes(1..1, &vec![1; self.rank() - 1 - axis]);
             }

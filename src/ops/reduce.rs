@@ -7,6 +7,12 @@ use crate::tensor::args::{self, Axes, Int};
 use crate::trace::{Value, fuse};
 
 impl Value {
+    /// The square root, with derivative 0 at 0.
+    pub fn root(&self) -> Self {
+        let zero = self.equal(0);
+        zero.select(0, zero.select(1, self).sqrt())
+    }
+
     /// How many elements a reduction over `axes` combines into each result.
     fn count(&self, axes: &[usize]) -> usize {
         axes.iter().map(|&axis| self.shape()[axis]).product()
@@ -128,12 +134,6 @@ pub(super) fn prod(dtype: DType, x: &Value, axes: &[usize]) -> Value {
         let product = left_over.iter().fold(factors, |product, factor| product * factor);
         product.reshape_axes(0..1, &[]).cast(dtype)
     })
-}
-
-/// The square root, with derivative 0 at 0.
-fn root(x: &Value) -> Value {
-    let zero = x.equal(0);
-    zero.select(0, zero.select(1, x).sqrt())
 }
 
 /// The op `name`, which is `finish` of the variance.
@@ -279,7 +279,7 @@ impl<T: Element> Tensor<T> {
     #[track_caller]
     pub fn norm(&self, axes: impl Axes) -> Tensor<T::Float> {
         let over = Over::new("norm", axes, &self.value);
-        over.finish(self.value.in_float("norm", |x| root(&(x * x).sum(&over.axes))))
+        over.finish(self.value.in_float("norm", |x| (x * x).sum(&over.axes).root()))
     }
 
     /// The variance over `axes`: the squared deviations from the mean, summed and divided by their
@@ -306,7 +306,7 @@ impl<T: Element> Tensor<T> {
     #[track_caller]
     pub fn std(&self, axes: impl Axes, ddof: impl Int) -> Tensor<T::Float> {
         let (over, ddof) = (Over::new("std", axes, &self.value), degrees_of_freedom("std", ddof));
-        over.finish(spread("std", &self.value, &over.axes, ddof, root))
+        over.finish(spread("std", &self.value, &over.axes, ddof, Value::root))
     }
 
     /// The position of the first NaN, or else of the first maximum. Over several axes, it counts

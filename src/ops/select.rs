@@ -1,54 +1,9 @@
 //! Ops that choose each element from one of their operands, and send its gradient there alone.
 
-use crate::promote::{Element, Literal};
+use crate::promote::Element;
 use crate::tensor::Tensor;
-use crate::tensor::args::Operand;
-use crate::tensor::args::sealed::Real;
+use crate::tensor::args::{Branches, Operand, sealed};
 use crate::trace::{Value, fuse};
-
-mod sealed {
-    pub trait Branches<T> {
-        #[track_caller]
-        fn values(&self) -> [super::Value; 2];
-    }
-}
-
-/// The pair of branches from which [`Tensor::select`] makes a `Tensor<T>`. Sealed.
-///
-/// A tensor pairs with any of its [`Operand`]s, on either side. Two scalars are [`Literal`]s, so
-/// they take `T` from the context.
-#[diagnostic::on_unimplemented(
-    message = "`select` cannot choose between `{Self}`",
-    note = "give two tensors, a tensor and a scalar that it could be added to, or two scalars of \
-            the result's type"
-)]
-pub trait Branches<T>: sealed::Branches<T> {}
-
-impl<T, P: sealed::Branches<T>> Branches<T> for P {}
-
-macro_rules! tensor_branches {
-    ($($tensor:ty),*) => {$(
-        impl<T, U, B: Operand<U, Output = T>> sealed::Branches<T> for ($tensor, B) {
-            fn values(&self) -> [Value; 2] {
-                [self.0.value.clone(), self.1.operand().into_owned()]
-            }
-        }
-
-        impl<T, U, A: Real + Operand<U, Output = T>> sealed::Branches<T> for (A, $tensor) {
-            fn values(&self) -> [Value; 2] {
-                [self.0.operand().into_owned(), self.1.value.clone()]
-            }
-        }
-    )*};
-}
-
-tensor_branches!(Tensor<U>, &Tensor<U>);
-
-impl<T: Element, A: Real + Literal<T>, B: Real + Literal<T>> sealed::Branches<T> for (A, B) {
-    fn values(&self) -> [Value; 2] {
-        [Value::constant(self.0.element().into()), Value::constant(self.1.element().into())]
-    }
-}
 
 impl Tensor<bool> {
     /// `on_true` where this mask holds and `on_false` elsewhere: NumPy's `where`.

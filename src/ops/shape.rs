@@ -57,7 +57,7 @@ impl<T: Element> Tensor<T> {
     #[track_caller]
     pub fn swap_axes(&self, a: impl Int, b: impl Int) -> Self {
         let ty = self.value.ty();
-        let mut axes: Shape = (0..ty.rank()).collect();
+        let mut axes = ty.axes();
         axes.swap(args::axis("swap_axes", a, ty), args::axis("swap_axes", b, ty));
         Self::wrap(self.value.permute(&axes))
     }

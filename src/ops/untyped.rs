@@ -137,6 +137,12 @@ impl Value {
     pub fn is_nan(&self) -> Self {
         self.not_equal(self)
     }
+
+    /// Which of these positions are in `0..length`.
+    #[track_caller]
+    pub fn in_range(&self, length: usize) -> Self {
+        self.greater_equal(0) & self.less(length as i64)
+    }
 }
 
 macro_rules! methods {
@@ -235,6 +241,13 @@ impl Value {
     }
 
     #[track_caller]
+    pub fn pad_axis(&self, axis: usize, padding: Padding) -> Self {
+        let mut paddings = vec![Padding::default(); self.rank()];
+        paddings[axis] = padding;
+        self.pad(paddings)
+    }
+
+    #[track_caller]
     pub fn concat(parts: &[&Self], axis: usize) -> Self {
         // XLA's time to compile one `Concat` grows much faster than its number of parts.
         const GROUP: usize = 64;
@@ -256,6 +269,11 @@ impl Value {
     #[track_caller]
     pub fn sum(&self, axes: &[usize]) -> Self {
         self.reduce(Reduce::Sum, axes)
+    }
+
+    #[track_caller]
+    pub fn sum_all(&self) -> Self {
+        self.sum(&self.ty().axes())
     }
 
     /// Gives the result of a reduction its `axes` back, with length 1.

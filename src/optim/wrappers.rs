@@ -3,7 +3,6 @@
 use super::Optimizer;
 use super::state::{Layout, Slots, counter, place_of};
 use crate::Tree;
-use crate::ir::Shape;
 use crate::promote::DType;
 use crate::tensor::args::{self, Int};
 use crate::tensor::{AnyTensor, Tensor};
@@ -24,12 +23,11 @@ pub fn global_norm(tree: &impl Tree) -> Tensor<f64> {
         // The gradients that most need clipping have squares that overflow `f32`.
         let squares = || {
             let wide = parameter.value.cast(DType::F64);
-            (&wide * &wide).sum(&(0..wide.rank()).collect::<Shape>())
+            (&wide * &wide).sum_all()
         };
         total = total + fuse("global_norm", &[&parameter.value], squares);
     }
-    let is_zero = total.equal(0.0);
-    Tensor::wrap(is_zero.select(0.0, is_zero.select(1.0, total).sqrt()))
+    Tensor::wrap(total.root())
 }
 
 /// Scales the gradients down until their [`global_norm`] is at most a limit, then steps.

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rustc_hash::FxHashMap;
 
 use super::rules::aligned;
-use super::{Batch, Item};
+use super::{Batch, Item, owned};
 use crate::control::Rule;
 use crate::control::untyped::{self, Traced};
-use crate::ir::{Custom, Op, Program, Reduce, Scan};
+use crate::ir::{Custom, Op, Program, Reduce, Scan, grow};
 use crate::trace::{Staged, Value, bind_all, stage};
 
 fn mask<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<bool> {
@@ -17,10 +17,6 @@ fn mask<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<bool> {
 
 fn items(values: impl IntoIterator<Item = Value>, mapped: &[bool]) -> Vec<Item> {
     values.into_iter().zip(mapped).map(|(value, &is_mapped)| Item { value, is_mapped }).collect()
-}
-
-fn owned(items: &[&Item]) -> Vec<Item> {
-    items.iter().copied().cloned().collect()
 }
 
 /// For each example, `on_true` where the vector `active` holds and otherwise `on_false`.
@@ -80,11 +76,10 @@ impl Batch {
     fn settle(self, body: &Program, mapped: &mut [bool], carries: usize) -> Traced<Vec<bool>> {
         loop {
             let mut outputs = self.outputs(body, mapped)?;
-            outputs.iter_mut().zip(&mapped[..carries]).for_each(|(output, input)| *output |= input);
-            if outputs[..carries] == mapped[..carries] {
+            if !grow(&mut mapped[..carries], &outputs) {
+                outputs[..carries].copy_from_slice(&mapped[..carries]);
                 return Ok(outputs);
             }
-            mapped[..carries].copy_from_slice(&outputs[..carries]);
         }
     }
 
@@ -110,8 +105,8 @@ impl Batch {
         let (predicate, inputs) = (operands[0], owned(&operands[1..]));
         if !predicate.is_mapped {
             let outputs = |side: usize| self.outputs(&branches[side], &mask(&inputs));
-            let either = outputs(0)?.into_iter().zip(outputs(1)?);
-            let mapped: Vec<bool> = either.map(|(a, b)| a || b).collect();
+            let mut mapped = outputs(0)?;
+            grow(&mut mapped, &outputs(1)?);
             let run =
                 |side: usize| Ok(self.values(&self.run(&branches[side], inputs.clone()), &mapped));
             return Ok(items(untyped::cond(&predicate.value, || run(0), || run(1))?, &mapped));

@@ -66,6 +66,10 @@ impl Item {
     }
 }
 
+fn owned(items: &[&Item]) -> Vec<Item> {
+    items.iter().copied().cloned().collect()
+}
+
 /// The number of examples.
 #[derive(Clone, Copy)]
 pub struct Batch(pub usize);

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Batch, Item};
+use super::{Batch, Item, owned};
 use crate::control::untyped::Traced;
 use crate::ir::{Collective, Conv, ConvRole, Dot, Op, Padding, Scatter, Shape, Span};
 use crate::trace::{Value, bind, refs};
@@ -30,22 +30,15 @@ impl Batch {
         let on_all = |op, prepare: &dyn Fn(&Item) -> Value| {
             bind(op, &refs(&operands.iter().map(|&item| prepare(item)).collect::<Vec<_>>()))
         };
+        let rank = operands.iter().map(|item| item.ty().rank()).max().unwrap_or(0);
+        let pointwise = || on_all(op.clone(), &|item| aligned(item, rank));
         let result = match *op {
             Op::Constant(_) | Op::Iota(_) => unreachable!("it has no operand to be mapped"),
-            Op::Unary(_)
-            | Op::Binary(_)
-            | Op::Compare(_)
-            | Op::Select
-            | Op::Convert(_)
-            | Op::Bitcast(_)
-            | Op::ReducePrecision { .. }
-            | Op::Note(_)
-            | Op::StopGradient => {
-                let rank = operands.iter().map(|item| item.ty().rank()).max().unwrap_or(0);
-                on_all(op.clone(), &|item| aligned(item, rank))
-            }
             Op::Collective(Collective::AllGather, _) => bind(op.clone(), &[x]).move_axis(1, 0),
             Op::Collective(..) => bind(op.clone(), &[x]),
+            Op::Unary(_) | Op::Binary(_) | Op::Compare(_) | Op::Select => pointwise(),
+            Op::Convert(_) | Op::Bitcast(_) | Op::ReducePrecision { .. } => pointwise(),
+            Op::Note(_) | Op::StopGradient => pointwise(),
             Op::Reshape(ref shape) => x.reshape_axes(1..x.rank(), shape),
             Op::Broadcast(ref shape) => {
                 aligned(operands[0], shape.len()).broadcast_to(&prepend::<_, Shape>(self.0, shape))
@@ -81,9 +74,7 @@ impl Batch {
             Op::Cond(ref branches) => return self.cond(branches, operands),
             Op::While { ref test, ref body } => return self.while_loop(test, body, operands),
             Op::Scan(ref scan) => return self.scan(scan, operands),
-            Op::Fused(ref body, _) => {
-                return Ok(self.run(body, operands.iter().copied().cloned().collect()));
-            }
+            Op::Fused(ref body, _) => return Ok(self.run(body, owned(operands))),
             Op::Checkpoint(ref body) => return self.checkpoint(body, operands),
             Op::Custom(ref body, ref rule) => return self.custom(body, rule, operands),
         };

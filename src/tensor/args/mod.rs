@@ -1,17 +1,18 @@
 //! What functions take as sizes, axes and operands. These traits are sealed: name them in bounds,
 //! but do not implement them.
 
+mod operand;
+
 use std::borrow::Cow;
 use std::ops::RangeFull;
 
 use smallvec::SmallVec;
 
-use super::Tensor;
+pub use self::operand::{Branches, Operand};
 use crate::error::OrPanic;
 use crate::ir::{Shape, Type};
-pub use crate::ops::Branches;
 pub use crate::promote::Literal;
-use crate::promote::{DType, Element, Float, Promote, Scalar};
+use crate::promote::{DType, Element, Scalar};
 use crate::trace::Value;
 
 pub(crate) mod sealed {
@@ -41,6 +42,11 @@ pub(crate) mod sealed {
     /// An operand of some `Tensor<T>`. Having no parameter, it proves to the compiler that an
     /// `AnyTensor` is none, so that one can have operators of its own.
     pub trait Typed {}
+
+    pub trait Branches<T> {
+        #[track_caller]
+        fn values(&self) -> [Value; 2];
+    }
 
     pub trait Nested<T> {
         fn shape(shape: &mut Shape);
@@ -221,88 +227,6 @@ impl<T, A: sealed::Nested<T>, const N: usize> sealed::Nested<T> for [A; N] {
     }
 }
 
-/// The other operand of an op on a `Tensor<T>`: a tensor, a reference to one, or a scalar.
-///
-/// A float tensor takes any number, and keeps its type. An integer or bool tensor takes a scalar of
-/// its own type, or of `T::Float`.
-#[diagnostic::on_unimplemented(
-    message = "a `Tensor<{T}>` cannot be combined with `{Self}`",
-    note = "an integer or bool tensor takes a tensor, a scalar of its own type, or a float scalar: \
-            `f64` for 64-bit integers and otherwise `f32`"
-)]
-pub trait Operand<T>: sealed::Operand<T> + sealed::Typed {
-    /// The promoted element type.
-    type Output: Element;
-}
-
-macro_rules! tensor_operands {
-    ($($tensor:ty),*) => {$(
-        impl<T: Promote<U>, U: Element> Operand<T> for $tensor {
-            type Output = T::Output;
-        }
-        impl<U> sealed::Typed for $tensor {}
-        impl<T, U> sealed::Operand<T> for $tensor {
-            fn operand(&self) -> Cow<'_, Value> {
-                Cow::Borrowed(&self.value)
-            }
-        }
-    )*};
-}
-
-tensor_operands!(Tensor<U>, &Tensor<U>);
-
-impl<S: Element> sealed::Real for S {
-    fn scalar(self) -> Scalar {
-        self.into()
-    }
-}
-
-impl sealed::Real for usize {
-    fn scalar(self) -> Scalar {
-        (self as u64).into()
-    }
-}
-
-impl sealed::Real for isize {
-    fn scalar(self) -> Scalar {
-        (self as i64).into()
-    }
-}
-
-#[diagnostic::do_not_recommend]
-impl<S: sealed::Real> sealed::Typed for S {}
-
-// One impl for all scalars, so that the result's type is known before a literal's is.
-#[diagnostic::do_not_recommend]
-impl<T: Float, S: sealed::Real> Operand<T> for S {
-    type Output = T;
-}
-
-impl<T: Float, S: sealed::Real> sealed::Operand<T> for S {
-    fn operand(&self) -> Cow<'_, Value> {
-        Cow::Owned(Value::constant(self.scalar().cast(T::DTYPE)))
-    }
-}
-
-macro_rules! scalar_operands {
-    ($($element:ident: $($scalar:ident)*;)*) => {$($(
-        impl Operand<$element> for $scalar {
-            type Output = $scalar;
-        }
-        impl sealed::Operand<$element> for $scalar {
-            fn operand(&self) -> Cow<'_, Value> {
-                Cow::Owned(Value::constant((*self).into()))
-            }
-        }
-    )*)*};
-}
-
-scalar_operands! {
-    bool: bool f32;
-    u8: u8 f32; u16: u16 f32; u32: u32 f32; u64: u64 f64;
-    i8: i8 f32; i16: i16 f32; i32: i32 f32; i64: i64 f64;
-}
-
 /// `int` as a length, for the op `name`.
 #[track_caller]
 pub(crate) fn length(name: &str, int: impl Int) -> usize {
@@ -379,7 +303,7 @@ pub(crate) fn axes(name: &str, axes: impl Axes, ty: &Type) -> (Shape, bool) {
     let (listed, keep) = axes.listed();
     let mut places = match listed {
         Some(listed) => axis_list(name, &listed, ty),
-        None => (0..ty.rank()).collect(),
+        None => ty.axes(),
     };
     places.sort_unstable();
     (places, keep)
