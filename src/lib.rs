@@ -25,6 +25,7 @@
 extern crate self as gradix; // So that `#[derive(Tree)]` works here as it does for users.
 
 mod autodiff;
+mod config;
 mod control;
 pub mod data;
 mod error;

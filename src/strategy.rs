@@ -19,7 +19,8 @@ use proptest::strategy::{NewTree, ValueTree};
 use proptest::test_runner::TestRunner;
 
 use crate::ir::MAX_RANK;
-use crate::{Element, Tensor};
+use crate::promote::Element;
+use crate::tensor::Tensor;
 
 /// The most elements that a tensor from [`tensor`] may have. Each is shrunk on its own.
 const MAX_ELEMENTS: usize = 1 << 20;

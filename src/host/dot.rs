@@ -8,10 +8,10 @@ use super::simd::Isa;
 use super::simd::product::{self, Write};
 use super::walk::extent;
 use super::{Array, View};
+use crate::config;
 use crate::error::Result;
 use crate::ir::{Dot, Shape, Type};
 use crate::promote::DType;
-use crate::settings;
 
 /// How many columns of the result are summed at once. As `f32` they fit in vector registers.
 const STRIP: usize = 32;
@@ -47,7 +47,7 @@ pub fn dot(dot: &Dot, a: View, b: View, result: &Type) -> Result<Array> {
     if dtype == DType::F32
         && !by_lines
         && m * sizes.k * n >= 1 << 12
-        && settings::kernels()?
+        && config::kernels()?
         && let Some(isa) = Isa::native()
     {
         let (a, b) = (a.elements(), b.elements());

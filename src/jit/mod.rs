@@ -33,8 +33,8 @@ use crate::error::{OrPanic, Result};
 use crate::ops::replicas::{replicas, with_replicas};
 use crate::tensor::tree::{Visit, Walk, rebuild};
 use crate::trace::{is_staging, place};
-use crate::xla::Device;
-use crate::{metrics, settings};
+use crate::xla::{self, Device};
+use crate::{config, metrics};
 
 type Closure<'f, S> =
     dyn for<'a> Fn(<S as Signature>::Args<'a>) -> <S as Signature>::Output + Send + Sync + 'f;
@@ -151,9 +151,9 @@ impl<S: Signature> Jit<'_, S> {
         let list = args.list();
         list.iter().for_each(|argument| argument.walk(&mut walk));
         let device = self.device_of(&walk)?;
-        if settings::debug_nans()? && self.replicas.is_none() {
+        if config::debug_nans()? && self.replicas.is_none() {
             drop(list);
-            return Ok(settings::with_device(device, || (self.closure)(args)));
+            return Ok(xla::with_device(device, || (self.closure)(args)));
         }
         let traced = match self.cache.find(device, &walk.items) {
             Some(traced) => traced,
@@ -179,7 +179,7 @@ impl<S: Signature> Jit<'_, S> {
         let traced = Traced::new(device, plan, &args.list(), |symbols, check_state| {
             let mut stand_ins = S::stand_ins(args, symbols);
             let run = || with_replicas(among, || (self.closure)(S::lend(&mut stand_ins)));
-            let output = settings::with_device(device, || settings::with_debug_nans(false, run));
+            let output = xla::with_device(device, || config::with_debug_nans(false, run));
             check_state(&S::lend(&mut stand_ins).list()).map(|state| (output, state))
         });
         let (traced, known) = (traced.or_panic(self.name()), self.cache.latest_first());

@@ -23,8 +23,8 @@ mod tiers;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
+use crate::config::{self, Eager};
 use crate::ir::Program;
-use crate::settings::{self, Eager};
 use crate::tensor::tree::values;
 use crate::trace::{stage, types};
 use crate::{AnyTensor, Device};
@@ -81,7 +81,7 @@ fn is_exhaustive() -> bool {
 
 /// All the cases, or one in `n` if each eager op costs a compile.
 fn affordable(cases: Vec<Case>, n: usize) -> Vec<Case> {
-    let is_slow = settings::eager().expect("a valid setting") == Eager::Xla
-        || settings::device().expect("a valid setting") != Device::cpu();
+    let is_slow = config::eager().expect("a valid setting") == Eager::Xla
+        || crate::settings::device().expect("a valid setting") != Device::cpu();
     cases.into_iter().step_by(if is_slow { n } else { 1 }).collect()
 }

@@ -3,13 +3,14 @@
 
 use super::linear::linear;
 use super::{fitting, initial, positive, weight_dims};
+use crate::Tree;
+use crate::control::scan;
 use crate::ir::{Span, Type, Unary};
 use crate::promote::Float;
 use crate::random::Prng;
 use crate::tensor::args::Int;
 use crate::tensor::{AnyTensor, Tensor};
 use crate::trace::Value;
-use crate::{Tree, scan};
 
 macro_rules! recurrent {
     ($(#[$doc:meta])* $layer:ident, $gates:literal) => {

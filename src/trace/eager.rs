@@ -10,11 +10,11 @@ use smallvec::{SmallVec, smallvec};
 use super::place::{self, Place};
 use super::value::{Data, Value, Values, refs};
 use super::{bind, cluster, nan, replay};
+use crate::config::{self, Eager};
 use crate::error::Result;
 use crate::host::kernels::print::print;
 use crate::host::{self, Array, Block, View};
 use crate::ir::{Note, Op, Program, Scan, Type};
-use crate::settings::{self, Eager};
 use crate::xla::{self, Buffer, Device, Input};
 
 /// Work that the host would take more nanoseconds than this to do goes to XLA.
@@ -29,7 +29,7 @@ pub fn prefers_xla(place: Place, cost: impl FnOnce() -> usize) -> Result<bool> {
     if place.is_some_and(|device| device != Device::cpu()) {
         return Ok(true);
     }
-    Ok(match settings::eager()? {
+    Ok(match config::eager()? {
         Eager::Auto => cost() > HOST_LIMIT && xla::is_available(),
         Eager::Host => false,
         Eager::Xla => true,

@@ -8,9 +8,9 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use super::{Value, bind, frame};
+use crate::config::{self, Eager, with_eager};
 use crate::error::OrPanic;
 use crate::ir::{Compare, NanCheck, Note, Op, Reduce};
-use crate::settings::{self, Eager, with_eager};
 
 thread_local! {
     static MUTED: Cell<bool> = const { Cell::new(false) };
@@ -36,7 +36,7 @@ impl Drop for Muted {
 #[inline]
 #[track_caller]
 pub fn is_on() -> bool {
-    settings::debug_nans().or_panic("settings")
+    config::debug_nans().or_panic("settings")
 }
 
 /// Whether an op made now should be checked.

@@ -9,8 +9,7 @@ use super::value::{Value, Values};
 use super::{frame, is_staging, record};
 use crate::error::{OrPanic, Result};
 use crate::ir::Op;
-use crate::settings;
-use crate::xla::Device;
+use crate::xla::{self, Device};
 
 /// A device, or none for a value that follows those it meets.
 pub type Place = Option<Device>;
@@ -39,7 +38,7 @@ fn among_several<'a>(values: impl IntoIterator<Item = &'a Value>) -> Result<Plac
 /// The device that runs work of this `place`.
 #[inline]
 pub fn or_default(place: Place) -> Result<Device> {
-    place.map_or_else(settings::device, Ok)
+    place.map_or_else(xla::default_device, Ok)
 }
 
 impl Value {
@@ -75,14 +74,14 @@ impl Value {
     /// A value that the user has just made, on the default device.
     #[inline]
     pub fn created(self) -> Result<Self> {
-        self.try_at(Some(settings::device()?))
+        self.try_at(Some(xla::default_device()?))
     }
 
     /// The constant that `make` gives, at `place`. A large one is computed there.
     #[track_caller]
     pub fn made_at(place: Place, make: impl FnOnce() -> Self) -> Self {
         match place {
-            Some(device) => frame::at_caller(|| settings::with_device(device, make)).at(place),
+            Some(device) => frame::at_caller(|| xla::with_device(device, make)).at(place),
             None => frame::at_caller(make),
         }
     }

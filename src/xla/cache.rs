@@ -17,10 +17,10 @@ use super::Device;
 use super::disk::Entry;
 use super::lower::{Target, lower};
 use super::pjrt::{Client, Executable};
+use crate::config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::simd::Isa;
 use crate::ir::{Note, Op, Program};
-use crate::settings;
 
 /// Linux allows a process 65,530 memory mappings by default, and the plugin crashes past them.
 const MAX_MAPPINGS: usize = 20_000;
@@ -87,7 +87,7 @@ pub struct Cache {
 impl Cache {
     /// The executable of `program` with a replica on each of `devices`.
     pub fn get(&self, program: &Program, devices: &[Device]) -> Result<Arc<Compiled>> {
-        let kernels = settings::kernels()?;
+        let kernels = config::kernels()?;
         self.by_shortcut(&program.memo(), (devices, kernels), || {
             program.check_bytes().map_err(|cause| Error::new(ErrorKind::Memory, cause))?;
             let target = match devices[0].client()?.has_kernels {
@@ -115,7 +115,7 @@ impl Cache {
             compiled.used.store(self.clock.load(Relaxed), Relaxed);
             return Ok(compiled);
         }
-        let limit = Cost { mappings: MAX_MAPPINGS, bytes: settings::cache_bytes()? };
+        let limit = Cost { mappings: MAX_MAPPINGS, bytes: config::cache_bytes()? };
         let compiled = self.get_text(&code()?, devices, limit)?;
         let mut shortcuts = lock(&shortcuts.0);
         shortcuts.retain(|shortcut| shortcut.0 != place);

@@ -3,6 +3,7 @@
 //! Nothing is installed or loaded until the first buffer is made or program run.
 
 mod cache;
+mod default;
 mod device;
 mod disk;
 mod install;
@@ -18,22 +19,22 @@ use std::sync::Arc;
 use cache::CACHE;
 #[cfg(test)]
 pub use cache::compile_count;
+pub use default::{default_device, set_device, with_device};
 pub use device::Device;
 #[cfg(feature = "io")]
 pub use module::Module;
 pub use pjrt::MemoryStats;
-pub use platform::first_device;
 pub use replicas::{Input, run_replicas};
 
+use crate::config;
 use crate::error::Result;
 use crate::host::Array;
 use crate::ir::{Program, Type};
 use crate::metrics::{self, Live};
-use crate::settings;
 
 /// Whether there is a plugin to use: this platform has one, or the user named one. Loads nothing.
 pub fn is_available() -> bool {
-    install::CPU.is_some() || settings::plugin().is_some()
+    install::CPU.is_some() || config::plugin().is_some()
 }
 
 /// A tensor's data on a device. It may still be being computed.

@@ -8,8 +8,8 @@ use std::sync::{Mutex, OnceLock, PoisonError};
 
 use super::pjrt::Client;
 use super::{Device, install};
+use crate::config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::settings;
 
 /// A kind of device. Each has its own plugin and client.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,7 +97,7 @@ pub fn first_device() -> Result<Device> {
 /// The client of the plugin that the user named, if they named one.
 fn users_client() -> Result<Option<&'static Client>> {
     let fix = "Point GRADIX_PLUGIN at a PJRT plugin that runs on this machine, or unset it";
-    match settings::plugin() {
+    match config::plugin() {
         Some(path) => USERS.get(|| load(&path, fix)).map(Some),
         None => Ok(USERS.client.get().copied()),
     }

@@ -15,6 +15,7 @@ mod fuzz;
 mod indexing;
 mod inspection;
 mod kernels;
+mod layering;
 mod layers;
 mod limits;
 mod linalg;

@@ -20,7 +20,6 @@ use super::arguments::{Arguments, Kind};
 use super::{Jit, Mut, Ref, Signature};
 use crate::error::{Error, ErrorKind, OrPanic, Result};
 use crate::io::failed;
-use crate::settings;
 use crate::tensor::Tree;
 use crate::tensor::tree::{Visit, leaves};
 use crate::trace::{Value, is_staging, launch_with, place};
@@ -100,7 +99,7 @@ struct Function {
 impl Function {
     fn load(path: &Path) -> Result<Self> {
         let Contents { manifest, code, weights } = file::read(path)?;
-        let module = Module::compile(code, settings::device()?)?;
+        let module = Module::compile(code, xla::default_device()?)?;
         let (inputs, outputs) = (&module.signature.inputs, &module.signature.outputs);
         let manifest = manifest.unwrap_or_else(|| Manifest::unnamed(inputs, outputs));
         manifest.verify(&weights, inputs, outputs)?;

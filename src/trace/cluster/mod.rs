@@ -19,9 +19,9 @@ use self::site::Site;
 use self::stretch::Stretch;
 use super::place::{self, Place};
 use super::{Value, fuse, is_staging};
+use crate::config::{self, Eager};
 use crate::host;
 use crate::ir::{Op, Type};
-use crate::settings::{self, Eager};
 use crate::xla::{self, Device};
 
 type Line = &'static Location<'static>;
@@ -211,7 +211,7 @@ fn defer_within(
     if cost < limits.defer_from && !operands.iter().any(|operand| operand.is_pending()) {
         return None;
     }
-    if result.bytes() > limits.max_bytes || !matches!(settings::eager(), Ok(Eager::Auto)) {
+    if result.bytes() > limits.max_bytes || !matches!(config::eager(), Ok(Eager::Auto)) {
         return None;
     }
     let device = place::or_default(place).ok()?;

@@ -7,10 +7,10 @@ use smallvec::SmallVec;
 
 use super::site::Site;
 use super::{Limits, Line, Paused};
+use crate::config::{self, Eager};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Op, Program, Var};
 use crate::metrics;
-use crate::settings::{self, Eager};
 use crate::trace::value::{Data, WeakValue};
 use crate::trace::{Staged, Value, eager, interpret};
 use crate::xla::Device;
@@ -144,7 +144,7 @@ impl Stretch {
             let Some(pending) = self.pending().take() else { return };
             // The ops run as they would have when they were made, whoever asks for them now.
             let _paused = Paused::new();
-            settings::with_eager(Eager::Auto, || self.fill(pending));
+            config::with_eager(Eager::Auto, || self.fill(pending));
         });
     }
 

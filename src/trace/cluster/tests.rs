@@ -121,7 +121,7 @@ fn only_live_results_are_computed() {
 fn a_failed_op_names_its_line_and_spares_the_others() {
     in_children(1, |_| {
         let folder = tempfile::tempdir().unwrap();
-        settings::set_plugin(folder.path().join("absent"));
+        config::set_plugin(folder.path().join("absent"));
         let (x, large) = (ramp(105), ramp(2000));
         // Eager code would fail here too, since this much work goes to XLA.
         let failing = || (&large * &large.reshape([2000, 1]), line!());
@@ -324,9 +324,9 @@ fn a_site_whose_programs_keep_changing_stops() {
 fn without_a_plugin_or_offline_a_stretch_runs_op_by_op() {
     in_children(2, |number| {
         let folder = tempfile::tempdir().unwrap();
-        settings::set_offline(true);
-        settings::set_home(folder.path());
-        settings::set_plugin(if number == 0 { folder.path().join("absent") } else { "".into() });
+        config::set_offline(true);
+        config::set_home(folder.path());
+        config::set_plugin(if number == 0 { folder.path().join("absent") } else { "".into() });
         let x = ramp(50_000);
         for _ in 0..3 {
             let y = cluster(|| with_eager(Eager::Auto, || four(&x)));

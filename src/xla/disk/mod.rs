@@ -15,9 +15,9 @@ use sha2::{Digest, Sha256};
 
 use self::folder::Folder;
 use super::pjrt::{Client, Executable};
+use crate::config;
 use crate::error::Result;
 use crate::host::simd::Isa;
-use crate::settings;
 
 type Hash = [u8; 32];
 
@@ -34,8 +34,8 @@ impl Entry {
     /// The entry of the program whose hash is `code`, unless there is to be none. It fails only
     /// for a setting that means nothing.
     pub fn of(client: &Client, ordinals: &[usize], code: &Hash) -> Result<Option<Self>> {
-        let (true, Ok(home)) = (settings::disk_cache()?, settings::home()) else { return Ok(None) };
-        let limit = settings::disk_cache_bytes()? as u64;
+        let (true, Ok(home)) = (config::disk_cache()?, config::home()) else { return Ok(None) };
+        let limit = config::disk_cache_bytes()? as u64;
         let (Some(compiler), Some(machine)) = (client.compiler(ordinals), &*MACHINE) else {
             return Ok(None);
         };

@@ -38,7 +38,7 @@ fn acted_as_child() -> bool {
     });
     let (mut x, y) = (Tensor::ones([65, 65]), Tensor::new([f32::NAN, 2.0, -1.0]));
     for expected in [65.0, 65.0 * 65.0 * 65.0] {
-        let (floored, sorted, power) = settings::with_kernels(true, || step.call(&mut x, &y));
+        let (floored, sorted, power) = config::with_kernels(true, || step.call(&mut x, &y));
         assert_eq!(x.to_vec(), [expected; 65 * 65]);
         assert!(floored.to_vec()[0].is_nan());
         assert_eq!((&sorted.to_vec()[..2], power.item()), (&[-1.0, 2.0][..], 128));
@@ -49,7 +49,7 @@ fn acted_as_child() -> bool {
 
 /// Starts this test again as a child, with its disk cache in `home`.
 fn start(home: &Path, variables: &[(&str, &str)]) -> Child {
-    let plugin = settings::plugin().unwrap_or_else(|| install::cpu_plugin().unwrap());
+    let plugin = config::plugin().unwrap_or_else(|| install::cpu_plugin().unwrap());
     Command::new(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap(), "--nocapture"])
         .envs([(CHILD, "1"), ("GRADIX_DISK_CACHE", "1"), ("GRADIX_EAGER", "host")])

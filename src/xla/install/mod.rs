@@ -14,8 +14,8 @@ use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
+use crate::config;
 use crate::error::{Error, ErrorKind, Result};
-use crate::settings;
 
 /// A wheel that holds a plugin.
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ type Fetch<'a> = &'a dyn Fn(&str, &Path) -> Result<(), String>;
 pub fn cpu_plugin() -> Result<PathBuf> {
     static INSTALLER: Installer = Installer::new();
     let fetch = |requirement: &str, folder: &Path| pip_download("python3", requirement, folder);
-    INSTALLER.plugin(CPU, &settings::home()?, settings::offline()?, &fetch)
+    INSTALLER.plugin(CPU, &config::home()?, config::offline()?, &fetch)
 }
 
 /// Remembers the last failed download, so that a loop of ops does not run pip for each.

@@ -65,9 +65,9 @@ fn exit_waits_for_other_threads_and_stops_them() {
 #[test]
 fn a_wrong_plugin_is_explained_and_can_be_put_right() {
     in_children(1, |_| {
-        let (folder, right) = (tempfile::tempdir().unwrap(), settings::plugin());
+        let (folder, right) = (tempfile::tempdir().unwrap(), config::plugin());
         let fails = |path: &std::path::Path, reason: &str| {
-            settings::set_plugin(path);
+            config::set_plugin(path);
             let error = CPU.client().err().unwrap();
             assert_eq!(error.kind(), ErrorKind::Plugin);
             for part in [path.to_str().unwrap(), reason, "GRADIX_PLUGIN"] {
@@ -84,7 +84,7 @@ fn a_wrong_plugin_is_explained_and_can_be_put_right() {
             let libc = maps.split_whitespace().find(|word| word.contains("/libc.so")).unwrap();
             fails(libc.as_ref(), "no `GetPjrtApi`");
         }
-        settings::set_plugin(right.unwrap_or_default());
+        config::set_plugin(right.unwrap_or_default());
         assert_eq!(values(&upload(&[1.0]), 1), [1.0]);
     });
 }
@@ -92,7 +92,7 @@ fn a_wrong_plugin_is_explained_and_can_be_put_right() {
 #[test]
 fn the_setting_bounds_the_cache() {
     in_children(1, |_| {
-        settings::set_cache_mib(0);
+        config::set_cache_mib(0);
         let (programs, before) = ([sum(1), sum(2)], compile_count());
         for i in [0, 0, 1, 0] {
             let x = upload(&[1.0, 1.0][..=i]);
