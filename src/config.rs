@@ -7,9 +7,9 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{PoisonError, RwLock};
-use std::thread::LocalKey;
 
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::scoped;
 
 /// One variable, and the value that code gave in its place.
 struct Setting {
@@ -207,23 +207,7 @@ pub fn set_eager(tier: Eager) {
 
 /// Runs `f` with this thread's eager ops on `tier`.
 pub fn with_eager<R>(tier: Eager, f: impl FnOnce() -> R) -> R {
-    scoped(&SCOPED_TIER, tier, f)
-}
-
-/// Runs `f` with `value` in this thread's `slot`.
-pub(crate) fn scoped<T: Copy, R>(
-    slot: &'static LocalKey<Cell<Option<T>>>,
-    value: T,
-    f: impl FnOnce() -> R,
-) -> R {
-    struct Restore<T: Copy + 'static>(&'static LocalKey<Cell<Option<T>>>, Option<T>);
-    impl<T: Copy> Drop for Restore<T> {
-        fn drop(&mut self) {
-            self.0.set(self.1);
-        }
-    }
-    let _restore = Restore(slot, slot.replace(Some(value)));
-    f()
+    scoped(&SCOPED_TIER, Some(tier), f)
 }
 
 pub(crate) fn eager() -> Result<Eager> {
@@ -249,7 +233,7 @@ pub fn set_kernels(enabled: bool) {
 /// assert_eq!(with_kernels(true, || square.call(&x)), with_kernels(false, || square.call(&x)));
 /// ```
 pub fn with_kernels<R>(enabled: bool, f: impl FnOnce() -> R) -> R {
-    scoped(&SCOPED_KERNELS, enabled, f)
+    scoped(&SCOPED_KERNELS, Some(enabled), f)
 }
 
 pub(crate) fn kernels() -> Result<bool> {
@@ -273,7 +257,7 @@ pub fn set_debug_nans(enabled: bool) {
 /// with_debug_nans(true, || f.call(&Tensor::ones([3]))); // `log` made a NaN ..
 /// ```
 pub fn with_debug_nans<R>(enabled: bool, f: impl FnOnce() -> R) -> R {
-    scoped(&SCOPED_DEBUG_NANS, enabled, f)
+    scoped(&SCOPED_DEBUG_NANS, Some(enabled), f)
 }
 
 #[inline]

@@ -49,6 +49,7 @@ mod random;
 pub mod settings;
 #[cfg(feature = "proptest")]
 pub mod strategy;
+mod sync;
 mod tensor;
 mod trace;
 pub mod tree;

@@ -3,11 +3,12 @@
 //!
 //! Each is made once and kept with its original, so a gradient through `jit` compiles once.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::{Deltas, sweep};
 use crate::control::untyped::Traced;
 use crate::ir::Program;
+use crate::sync::lock;
 use crate::trace::{Recorder, Staged, Value, refs, replay, stage};
 
 #[derive(Clone, PartialEq, Eq)]
@@ -54,13 +55,12 @@ pub fn unmasked(values: impl IntoIterator<Item = Value>, mask: &[bool]) -> Delta
 impl Derived {
     pub fn of(program: &Program, request: Request) -> Traced<Arc<Self>> {
         let memo = program.memo::<Mutex<Vec<(Request, Arc<Self>)>>>();
-        let known = || memo.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some((_, derived)) = known().iter().find(|(made_for, _)| *made_for == request) {
+        if let Some((_, derived)) = lock(&memo).iter().find(|(made_for, _)| *made_for == request) {
             return Ok(derived.clone());
         }
         let derived = Arc::new(Self::trace(program, &request)?);
         if !derived.staged.captures_symbol() {
-            known().push((request, derived.clone()));
+            lock(&memo).push((request, derived.clone()));
         }
         Ok(derived)
     }

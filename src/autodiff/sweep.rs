@@ -7,8 +7,7 @@ use super::slices::{self, Pieces};
 use super::{Deltas, add, rules};
 use crate::control::untyped::Traced;
 use crate::ir::Span;
-use crate::trace::nan::{self, Muted};
-use crate::trace::{Record, Recorder, Slot, Value};
+use crate::trace::{Record, Recorder, Slot, Value, nan};
 
 /// What a pass has found so far, for the values that one tape tracks.
 struct Found<'t> {
@@ -88,7 +87,7 @@ pub fn reverse(
     (inputs, outputs): (&[Value], &[Value]),
     seeds: Deltas,
 ) -> Traced<Deltas> {
-    let _muted = Muted::new();
+    let _muted = nan::mute();
     let mut found = Found::new(tape, outputs, seeds);
     let asked: FxHashSet<Slot> = slots(tape, inputs).collect();
     for record in records {
@@ -128,7 +127,7 @@ pub fn forward(
             path.push((last_reads.collect::<Vec<_>>(), record));
         }
     }
-    let _muted = Muted::new();
+    let _muted = nan::mute();
     let mut found = Found::new(tape, inputs, seeds);
     for (last_reads, record) in path.into_iter().rev() {
         let tangents = found.get(&record.operands);

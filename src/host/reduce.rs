@@ -8,7 +8,6 @@ use super::walk::{extent, item_size};
 use super::{Array, Block, View};
 use crate::error::Result;
 use crate::ir::{Reduce, Shape, Type};
-use crate::promote::{Scalar, Wide};
 
 /// The most terms that one accumulator takes in turn.
 pub const RUN: usize = 32;
@@ -19,11 +18,7 @@ pub const LANES: usize = 8;
 pub fn reduce(kind: Reduce, x: View, axes: &[usize], result: &Type) -> Result<Array> {
     let (shape, dtype) = (&x.ty.shape[..], carrier(result.dtype));
     let length = extent(shape, axes);
-    let identity = match kind {
-        Reduce::Sum => Scalar::new(result.dtype, Wide::Int(0)),
-        Reduce::Max => Scalar::lowest(result.dtype),
-        Reduce::Min => Scalar::highest(result.dtype),
-    };
+    let identity = kind.identity(result.dtype);
     if length == 0 {
         return Array::build(result.bytes(), |out: &mut [u8]| {
             for element in out.chunks_exact_mut(result.dtype.size()) {

@@ -6,7 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use super::{Binary, Collective, Compare, Note, Program, Shape, Unary};
-use crate::promote::{DType, Scalar};
+use crate::promote::{DType, Scalar, Wide};
 
 /// A primitive operation with its settings. Each takes empty tensors.
 ///
@@ -184,6 +184,17 @@ pub enum Reduce {
     Sum,
     Max,
     Min,
+}
+
+impl Reduce {
+    /// What it gives for no elements.
+    pub fn identity(self, dtype: DType) -> Scalar {
+        match self {
+            Self::Sum => Scalar::new(dtype, Wide::Int(0)),
+            Self::Max => Scalar::lowest(dtype),
+            Self::Min => Scalar::highest(dtype),
+        }
+    }
 }
 
 /// How `Op::Scatter` combines an update with what is there.

@@ -3,11 +3,12 @@
 use std::any::Any;
 use std::hash::{Hash, Hasher};
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
 use super::{Op, Type};
+use crate::sync::lock;
 
 /// A variable: its place in [`Program::types`].
 pub type Var = usize;
@@ -72,7 +73,7 @@ impl Program {
     /// This program's own `T`, made on first use. Later layers keep here what they derive from a
     /// finished program, such as its executable, so that it is freed with the program.
     pub fn memo<T: Any + Default + Send + Sync>(&self) -> Arc<T> {
-        let mut items = self.memo.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut items = lock(&self.memo.0);
         let found = items.iter().find(|item| item.is::<T>());
         found.and_then(|item| item.clone().downcast().ok()).unwrap_or_else(|| {
             let item = Arc::<T>::default();

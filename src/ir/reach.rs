@@ -2,11 +2,12 @@
 //!
 //! The answer may say too much and never too little: a result that it leaves out is a constant.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use rustc_hash::FxHashMap;
 
 use super::{Op, Program, Unary};
+use crate::sync::lock;
 
 impl Op {
     /// Whether no derivative crosses it, being a stop or a step function.
@@ -42,8 +43,7 @@ impl Program {
     /// Which outputs vary with the `marked` inputs. It is kept, since each call under a tape asks.
     fn reach(&self, marked: &[bool]) -> Vec<bool> {
         let memo = self.memo::<Mutex<FxHashMap<Vec<bool>, Vec<bool>>>>();
-        let known = || memo.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(reached) = known().get(marked) {
+        if let Some(reached) = lock(&memo).get(marked) {
             return reached.clone();
         }
         let mut varies = vec![false; self.types.len()];
@@ -59,7 +59,7 @@ impl Program {
             }
         }
         let reached: Vec<bool> = self.outputs.iter().map(|&var| varies[var]).collect();
-        known().insert(marked.into(), reached.clone());
+        lock(&memo).insert(marked.into(), reached.clone());
         reached
     }
 

@@ -2,9 +2,10 @@
 
 use std::io::{Write, stderr};
 use std::panic::Location;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
 
 use super::arguments::Argument;
+use crate::sync::lock;
 use crate::tensor::Structure;
 use crate::tensor::tree::Walk;
 use crate::xla::Device;
@@ -31,18 +32,14 @@ impl History {
         Self { made_at: Location::caller(), facts: Mutex::default() }
     }
 
-    fn facts(&self) -> MutexGuard<'_, Facts> {
-        self.facts.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn reason(&self) -> Option<String> {
-        self.facts().reason.clone()
+        lock(&self.facts).reason.clone()
     }
 
     /// Notes a trace. One without a `reason` is the first, or repeats one that was not yet kept.
     pub fn note(&self, reason: Option<String>, is_inlined: bool) {
         let Some(reason) = reason else { return };
-        let mut facts = self.facts();
+        let mut facts = lock(&self.facts);
         facts.traces += usize::from(!is_inlined);
         if !is_inlined && facts.traces + 1 == WARN_AT {
             _ = writeln!(

@@ -6,6 +6,7 @@ use std::cell::Cell;
 use crate::error::OrPanic;
 use crate::ir::{Collective, Op};
 use crate::promote::DType;
+use crate::sync::scoped;
 use crate::tensor::tree::{rebuild, values};
 use crate::tensor::{Tensor, Tree};
 use crate::trace::{Value, bind};
@@ -21,14 +22,7 @@ pub fn replicas() -> Option<usize> {
 
 /// Runs `trace` with this as the number of [`replicas`].
 pub fn with_replicas<R>(replicas: Option<usize>, trace: impl FnOnce() -> R) -> R {
-    struct Restore(Option<usize>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            REPLICAS.set(self.0);
-        }
-    }
-    let _restore = Restore(REPLICAS.replace(replicas));
-    trace()
+    scoped(&REPLICAS, replicas, trace)
 }
 
 /// The number of this replica, which is its device's place in the list given to

@@ -2,7 +2,7 @@
 //! Only `cpu:0` has the host's kernels. Small constants that have no place yet use them too.
 
 use std::num::NonZero;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex};
 
 use lru::LruCache;
 use smallvec::{SmallVec, smallvec};
@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::host::kernels::print::print;
 use crate::host::{self, Array, Block, View};
 use crate::ir::{Note, Op, Program, Scan, Type};
+use crate::sync::lock;
 use crate::xla::{self, Buffer, Device, Input};
 
 /// Work that the host would take more nanoseconds than this to do goes to XLA.
@@ -40,7 +41,7 @@ pub fn prefers_xla(place: Place, cost: impl FnOnce() -> usize) -> Result<bool> {
 pub fn intern(program: Arc<Program>) -> Arc<Program> {
     type Cache = LruCache<Arc<Program>, Arc<Program>>;
     static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(|| Mutex::new(Cache::new(PROGRAMS)));
-    let mut cache = CACHE.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut cache = lock(&CACHE);
     cache.get_or_insert(program.clone(), || program).clone()
 }
 

@@ -12,6 +12,7 @@ use smallvec::SmallVec;
 
 use super::value::{Data, Value, Values};
 use crate::ir::{Extent, Op, Program, Type, Var};
+use crate::sync::scoped;
 
 /// How deeply traced closures may nest. It stops runaway recursion before the stack does.
 const MAX_DEPTH: usize = 64;
@@ -59,14 +60,7 @@ pub fn is_staging() -> bool {
 /// Runs `f`, and says of the symbols it makes that they were made at the caller's line.
 #[track_caller]
 pub fn at_caller<R>(f: impl FnOnce() -> R) -> R {
-    struct Restore(Option<Line>);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            CALLER.set(self.0);
-        }
-    }
-    let _restore = Restore(CALLER.replace(Some(user_line())));
-    f()
+    scoped(&CALLER, Some(user_line()), f)
 }
 
 #[track_caller]

@@ -79,7 +79,7 @@ pub fn with_kernel(
 /// Checks a composite for NaN as one op. Staging it shows all that it takes, scalars included.
 #[track_caller]
 fn checked(name: &str, body: &mut dyn FnMut() -> Value) -> Value {
-    let _muted = nan::Muted::new();
+    let _muted = nan::mute();
     let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name);
     let mut results = replay(&staged.program, &staged.operands([]));
     nan::check(name, &results, &staged.operands([]));

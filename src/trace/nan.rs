@@ -11,6 +11,7 @@ use super::{Value, bind, frame};
 use crate::config::{self, Eager, with_eager};
 use crate::error::OrPanic;
 use crate::ir::{Compare, NanCheck, Note, Op, Reduce};
+use crate::sync::Scoped;
 
 thread_local! {
     static MUTED: Cell<bool> = const { Cell::new(false) };
@@ -18,19 +19,9 @@ thread_local! {
     static SUSPECT: RefCell<Option<String>> = const { RefCell::new(None) };
 }
 
-/// Mutes this thread's ops while it lives.
-pub struct Muted(bool);
-
-impl Muted {
-    pub fn new() -> Self {
-        Self(MUTED.replace(true))
-    }
-}
-
-impl Drop for Muted {
-    fn drop(&mut self) {
-        MUTED.set(self.0);
-    }
+/// Mutes this thread's ops while the result lives.
+pub fn mute() -> Scoped<bool> {
+    Scoped::new(&MUTED, true)
 }
 
 #[inline]
@@ -63,7 +54,7 @@ fn raise<'a>(
     results: impl IntoIterator<Item = &'a Value>,
     sources: impl IntoIterator<Item = &'a Value>,
 ) {
-    let _muted = Muted::new();
+    let _muted = mute();
     let Some(mut is_new) = any(results) else { return };
     if let Some(had) = any(sources) {
         is_new = bind(Op::Compare(Compare::Greater), &[&is_new, &had]);

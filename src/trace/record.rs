@@ -4,13 +4,14 @@
 //! Tapes need no stack, and can close in any order.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use smallvec::SmallVec;
 
 use super::frame::{self, FrameId};
 use super::value::{Value, Values};
 use crate::ir::{Op, Type};
+use crate::sync::lock;
 
 /// Numbers the values that one tape tracks, in the order they were made.
 pub type Slot = usize;
@@ -50,13 +51,9 @@ fn this_thread() -> u64 {
 }
 
 impl Shared {
-    fn log(&self) -> MutexGuard<'_, Log> {
-        self.log.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Gives `value` the next slot.
     fn track(self: &Arc<Self>, value: &mut Value) {
-        let mut log = self.log();
+        let mut log = lock(&self.log);
         let track = Track { tape: self.clone(), slot: log.slots };
         log.slots += 1;
         value.tracks = Some(match value.tracks {
@@ -126,7 +123,7 @@ fn record_tracked(frame: FrameId, op: Op, operands: &[&Value], results: &mut Val
     let operands = operands.iter().map(|&operand| operand.clone()).collect();
     let record = Record { op, operands, results: results.clone() };
     for (tape, record) in tapes.iter().zip(std::iter::repeat_n(record, tapes.len())) {
-        tape.log().records.push(record);
+        lock(&tape.log).records.push(record);
     }
 }
 
@@ -168,14 +165,14 @@ impl Recorder {
 
     /// The records so far, from the last to the first. It holds no lock between items.
     pub fn backward(&self) -> impl Iterator<Item = Record> {
-        let length = self.0.log().records.len();
-        (0..length).rev().map(|place| self.0.log().records[place].clone())
+        let length = lock(&self.0.log).records.len();
+        (0..length).rev().map(|place| lock(&self.0.log).records[place].clone())
     }
 
     /// Closes the tape and takes its records, so that a sweep frees them as it goes.
     pub fn take(&self) -> Vec<Record> {
         self.close();
-        std::mem::take(&mut self.0.log().records)
+        std::mem::take(&mut lock(&self.0.log).records)
     }
 }
 

@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::nan::Muted;
-use super::{Value, bind_all};
+use super::{Value, bind_all, nan};
 use crate::ir::{Op, Program};
 
 /// Runs `program` with `apply` for each step, and drops each item after its last use.
@@ -12,7 +11,7 @@ pub fn interpret<T: Clone, Results: IntoIterator<Item = T>>(
     inputs: impl IntoIterator<Item = T>,
     mut apply: impl FnMut(&Op, &[&T]) -> Results,
 ) -> Vec<T> {
-    let _muted = Muted::new(); // The program holds its own checks.
+    let _muted = nan::mute(); // The program holds its own checks.
     let mut last_use = vec![0; program.types.len()];
     for (place, step) in program.steps.iter().enumerate() {
         step.operands.iter().for_each(|&var| last_use[var] = place);

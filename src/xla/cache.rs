@@ -7,7 +7,7 @@
 use std::cell::Cell;
 use std::io::{Write, stderr};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, MutexGuard, Once, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, LazyLock, Mutex, Once, OnceLock, Weak};
 
 use rustc_hash::FxHashMap;
 use sha2::{Digest, Sha256};
@@ -21,6 +21,7 @@ use crate::config;
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::simd::Isa;
 use crate::ir::{Note, Op, Program};
+use crate::sync::lock;
 
 /// Linux allows a process 65,530 memory mappings by default, and the plugin crashes past them.
 const MAX_MAPPINGS: usize = 20_000;
@@ -206,8 +207,4 @@ fn load_or_compile(
         entry.store(serialized);
     }
     Ok((executable, serialized))
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

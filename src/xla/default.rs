@@ -7,6 +7,7 @@ use super::Device;
 use super::platform::first_device;
 use crate::config;
 use crate::error::Result;
+use crate::sync::scoped;
 
 /// The process's default device, or `u32::MAX` while the variable is unread. Every constructor asks.
 static DEFAULT_DEVICE: AtomicU32 = AtomicU32::new(u32::MAX);
@@ -29,7 +30,7 @@ pub fn set_device(device: Device) {
 /// # Ok::<(), gradix::Error>(())
 /// ```
 pub fn with_device<R>(device: Device, f: impl FnOnce() -> R) -> R {
-    config::scoped(&SCOPED_DEVICE, device, f)
+    scoped(&SCOPED_DEVICE, Some(device), f)
 }
 
 /// The default device, on which this thread's new tensors go.

@@ -4,12 +4,13 @@
 //! has the plugin that we find for it. None ever stands in for another.
 
 use std::path::Path;
-use std::sync::{Mutex, OnceLock, PoisonError};
+use std::sync::{Mutex, OnceLock};
 
 use super::pjrt::Client;
 use super::{Device, install};
 use crate::config;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 
 /// A kind of device. Each has its own plugin and client.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +39,7 @@ impl Lazy {
         if let Some(client) = self.client.get() {
             return Ok(client);
         }
-        let _loading = self.loading.lock().unwrap_or_else(PoisonError::into_inner);
+        let _loading = lock(&self.loading);
         let loaded = self.client.get().copied().map_or_else(load, Ok)?;
         Ok(self.client.get_or_init(|| loaded))
     }

@@ -4,13 +4,14 @@
 //! the others. So whoever may donate the buffer may donate them too.
 
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use super::cache::CACHE;
 use super::{Buffer, Device};
 use crate::error::Result;
 use crate::host::Array;
 use crate::ir::{Program, Type};
+use crate::sync::lock;
 
 /// The same data as a buffer's, on other devices.
 #[derive(Default)]
@@ -86,7 +87,7 @@ impl Input<'_> {
 impl Buffer {
     /// Its copy on another device, which is made once.
     fn copy_on(&self, device: Device, ty: &Type) -> Result<Arc<Self>> {
-        let mut copies = self.copies.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut copies = lock(&self.copies.0);
         if let Some(copy) = copies.iter().find(|copy| copy.device == device) {
             return Ok(copy.clone());
         }

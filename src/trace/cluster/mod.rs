@@ -22,6 +22,7 @@ use super::{Value, fuse, is_staging};
 use crate::config::{self, Eager};
 use crate::host;
 use crate::ir::{Op, Type};
+use crate::sync::Scoped;
 use crate::xla::{self, Device};
 
 type Line = &'static Location<'static>;
@@ -142,36 +143,26 @@ pub fn cluster_barrier() {
 /// ```
 pub fn without_cluster<R>(f: impl FnOnce() -> R) -> R {
     cluster_barrier();
-    let _paused = Paused::new();
+    let _paused = pause();
     f()
 }
 
 /// Keeps the thread's scope from taking ops until this is dropped.
-struct Paused(Option<&'static Limits>);
-
-impl Paused {
-    fn new() -> Self {
-        Self(LIMITS.take())
-    }
-}
-
-impl Drop for Paused {
-    fn drop(&mut self) {
-        LIMITS.set(self.0);
-    }
+fn pause() -> Scoped<Option<&'static Limits>> {
+    Scoped::new(&LIMITS, None)
 }
 
 /// The scope around the innermost, which is put back when this is dropped. After a panic, what was
 /// pending is left to its values, and runs if one of them is needed.
 struct Outer {
     scope: Option<Scope>,
-    _paused: Paused,
+    _paused: Scoped<Option<&'static Limits>>,
 }
 
 impl Outer {
     fn enter(line: Line, limits: &'static Limits) -> Self {
         cluster_barrier();
-        let (site, _paused) = (Site::at(line), Paused::new());
+        let (site, _paused) = (Site::at(line), pause());
         LIMITS.set((!site.has_stopped() && xla::is_available()).then_some(limits));
         Self { scope: SCOPE.replace(Some(Scope { site, stretch: None })), _paused }
     }

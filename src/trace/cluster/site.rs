@@ -4,13 +4,14 @@
 //! again. Past a limit, or once XLA has failed it, it stops for good.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 
 use super::Line;
 use crate::ir::Program;
 use crate::metrics;
+use crate::sync::lock;
 use crate::trace::{Staged, Value, Values, eager, launch, refs, replay, stage};
 use crate::xla::Device;
 
@@ -35,7 +36,7 @@ struct History {
 impl Site {
     pub fn at(line: Line) -> Arc<Self> {
         static SITES: LazyLock<Mutex<FxHashMap<Line, Arc<Site>>>> = LazyLock::new(Mutex::default);
-        SITES.lock().unwrap_or_else(PoisonError::into_inner).entry(line).or_default().clone()
+        lock(&SITES).entry(line).or_default().clone()
     }
 
     pub fn has_stopped(&self) -> bool {

@@ -1,16 +1,17 @@
 //! A stretch: a flat list of deferred ops, which runs once and then holds nothing.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
 use super::site::Site;
-use super::{Limits, Line, Paused};
+use super::{Limits, Line, pause};
 use crate::config::{self, Eager};
 use crate::error::{Error, ErrorKind, Result};
 use crate::ir::{Op, Program, Var};
 use crate::metrics;
+use crate::sync::lock;
 use crate::trace::value::{Data, WeakValue};
 use crate::trace::{Staged, Value, eager, interpret};
 use crate::xla::Device;
@@ -89,12 +90,8 @@ impl Stretch {
         Arc::new(Self { device, site, limits, pending, ran: OnceLock::new() })
     }
 
-    fn pending(&self) -> MutexGuard<'_, Option<Pending>> {
-        self.pending.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     pub fn is_open(&self) -> bool {
-        self.pending().is_some()
+        lock(&self.pending).is_some()
     }
 
     /// The variable of `value`, if this stretch gives it.
@@ -117,7 +114,7 @@ impl Stretch {
         cost: usize,
         line: Line,
     ) -> Option<Value> {
-        let mut guard = self.pending();
+        let mut guard = lock(&self.pending);
         let pending = guard.as_mut()?;
         let var =
             |&operand: &&Value| self.var_of(operand).unwrap_or_else(|| pending.input(operand));
@@ -141,9 +138,9 @@ impl Stretch {
     /// Gives each of its values that is still alive its data, or the failure that prevented that.
     pub fn run(&self) {
         self.ran.get_or_init(|| {
-            let Some(pending) = self.pending().take() else { return };
+            let Some(pending) = lock(&self.pending).take() else { return };
             // The ops run as they would have when they were made, whoever asks for them now.
-            let _paused = Paused::new();
+            let _paused = pause();
             config::with_eager(Eager::Auto, || self.fill(pending));
         });
     }

@@ -9,13 +9,14 @@ use std::fs::{self, File};
 use std::io::{self, Cursor, Write};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use sha2::{Digest, Sha256};
 
 use crate::config;
 use crate::error::{Error, ErrorKind, Result};
+use crate::sync::lock;
 
 /// A wheel that holds a plugin.
 #[derive(Clone, Copy)]
@@ -85,7 +86,7 @@ impl Installer {
                 path.display()
             )));
         }
-        let mut last = self.failure.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = lock(&self.failure);
         if let Some((failed, when, error)) = &*last
             && *failed == path
             && when.elapsed() < RETRY_AFTER

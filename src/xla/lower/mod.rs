@@ -87,7 +87,7 @@ fn apply<'a>(builder: &'a Builder, op: &Op, x: &[Value<'a>], types: &[Type]) -> 
         Op::Dot(_) | Op::Conv(_) if empty(0) || empty(1) => builder.zeros(ty),
         Op::DynamicUpdate { .. } | Op::Scatter { .. } if empty(1) => x[0],
         Op::Reduce(kind, _) if empty(0) => {
-            builder.constant(reduce::identity(*kind, ty.dtype)).broadcast(&ty.shape)
+            builder.constant(kind.identity(ty.dtype)).broadcast(&ty.shape)
         }
 
         Op::Constant(value) => builder.constant(*value),

@@ -3,16 +3,7 @@
 use super::builder::{Value, array, list, window_padding};
 use super::pointwise;
 use crate::ir::{Binary, Compare, Reduce, Type};
-use crate::promote::{DType, Scalar, Wide};
-
-/// What reducing no elements gives.
-pub fn identity(kind: Reduce, dtype: DType) -> Scalar {
-    match kind {
-        Reduce::Sum => Scalar::new(dtype, Wide::Int(0)),
-        Reduce::Max => Scalar::lowest(dtype),
-        Reduce::Min => Scalar::highest(dtype),
-    }
-}
+use crate::promote::DType;
 
 pub fn reduce<'a>(kind: Reduce, x: Value<'a>, axes: &[usize]) -> Value<'a> {
     let (builder, ty) = (x.builder, x.ty());
@@ -21,7 +12,7 @@ pub fn reduce<'a>(kind: Reduce, x: Value<'a>, axes: &[usize]) -> Value<'a> {
         Reduce::Max => (Binary::Max, ty.dtype),
         Reduce::Min => (Binary::Min, ty.dtype),
     };
-    let operands = [x.convert(dtype), builder.constant(identity(kind, dtype))];
+    let operands = [x.convert(dtype), builder.constant(kind.identity(dtype))];
     let combine = builder.combiner(dtype, |a, b| pointwise::binary(f, a, b));
     let kept = (0..ty.rank()).filter(|axis| !axes.contains(axis));
     let types = [Type { dtype, shape: kept.map(|axis| ty.shape[axis]).collect() }];

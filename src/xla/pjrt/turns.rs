@@ -5,8 +5,10 @@
 //! ordinary ones on a single device. Ordinary executions pay two atomic additions for this.
 
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
+
+use crate::sync::lock;
 
 const CLAIMED: usize = 1 << (usize::BITS - 1);
 
@@ -31,7 +33,7 @@ impl Turns {
     pub fn ordinary(&self) -> Ordinary<'_> {
         if self.state.fetch_add(1, SeqCst) & CLAIMED != 0 {
             self.state.fetch_sub(1, SeqCst);
-            let _claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+            let _claim = lock(&self.claim);
             self.state.fetch_add(1, SeqCst);
         }
         Ordinary(self)
@@ -39,7 +41,7 @@ impl Turns {
 
     /// Holds back new turns, and waits for those under way.
     pub fn alone(&self) -> Alone<'_> {
-        let _claim = self.claim.lock().unwrap_or_else(PoisonError::into_inner);
+        let _claim = lock(&self.claim);
         self.state.fetch_or(CLAIMED, SeqCst);
         while self.state.load(SeqCst) != CLAIMED {
             std::thread::sleep(Duration::from_micros(50));
