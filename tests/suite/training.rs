@@ -240,10 +240,10 @@ fn an_epoch_shows_each_example_once() {
 fn batches_need_one_row_per_example() {
     let (rng, x) = (&mut Prng::new(0), Tensor::<f32>::zeros([3, 2]));
     let ragged = (x.clone(), Tensor::<u8>::zeros([2]));
-    assert_panics(&["batches", "`0` is f32[3, 2]", "`1` is u8[2]"], || {
+    assert_panics(&["batches", "`0` (f32[3, 2])", "`1` (u8[2])"], || {
         data::batches(&ragged, 1, rng)
     });
     assert_panics(&["batches", "not 0"], || data::batches(&x, 0, rng));
     assert_panics(&["batches_in_order", "f32[]"], || data::batches_in_order(&x.sum(..), 1));
-    assert_panics(&["no tensors"], || data::batches_in_order(&(), 1));
+    assert_panics(&["no tensor"], || data::batches_in_order(&(), 1));
 }
