@@ -1,6 +1,6 @@
 //! Batching rules for ops that run programs.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustc_hash::FxHashMap;
 
@@ -9,6 +9,7 @@ use super::{Batch, Item, owned};
 use crate::control::Rule;
 use crate::control::untyped::{self, Traced};
 use crate::ir::{Custom, Op, Program, Reduce, Scan, grow};
+use crate::sync::lock;
 use crate::trace::{Staged, Value, bind_all, stage};
 
 fn mask<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<bool> {
@@ -63,12 +64,11 @@ impl Batch {
     /// Which outputs are mapped. It is remembered, or each level of nesting would double the work.
     fn outputs(self, program: &Program, mapped: &[bool]) -> Traced<Vec<bool>> {
         let memo = program.memo::<Outputs>();
-        let known = || memo.0.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(outputs) = known().get(mapped) {
+        if let Some(outputs) = lock(&memo.0).get(mapped) {
             return Ok(outputs.clone());
         }
         let (_, outputs) = self.staged(program, mapped, 0)?;
-        known().insert(mapped.to_vec(), outputs.clone());
+        lock(&memo.0).insert(mapped.to_vec(), outputs.clone());
         Ok(outputs)
     }
 

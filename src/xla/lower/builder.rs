@@ -57,7 +57,7 @@ impl Value<'_> {
     /// The value that this is a transpose of, or else itself, and which of its axes each of ours is.
     pub fn source(self) -> (Self, Shape) {
         let facts = &self.builder.values.borrow()[self.number];
-        let itself = || (self.number, (0..facts.ty.rank()).collect());
+        let itself = || (self.number, facts.ty.axes());
         let (number, permutation) = facts.source.clone().unwrap_or_else(itself);
         (Self { number, ..self }, permutation)
     }
@@ -200,9 +200,7 @@ impl Builder {
     /// A scalar. Floats are written as their bits, which is exact.
     pub fn constant(&self, value: Scalar) -> Value<'_> {
         let literal = match value.dtype() {
-            DType::F16 | DType::BF16 => format!("0x{:04X}", bits::<u16>(value)),
-            DType::F32 => format!("0x{:08X}", bits::<u32>(value)),
-            DType::F64 => format!("0x{:016X}", bits::<u64>(value)),
+            dtype if dtype.is_float() => format!("0x{:01$X}", value.bits(), 2 * dtype.size()),
             _ => value.to_string(),
         };
         let ty = Type::new(value.dtype(), &[]);
@@ -228,10 +226,6 @@ impl Builder {
         let attributes = format!("iota_dimension = {axis} : i64");
         self.op("stablehlo.iota", &[], &attributes, &Type::new(DType::I64, shape))
     }
-}
-
-fn bits<T: bytemuck::Pod>(value: Scalar) -> T {
-    bytemuck::pod_read_unaligned(value.bytes())
 }
 
 fn declare(value: Value) -> String {

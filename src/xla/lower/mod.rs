@@ -74,6 +74,20 @@ fn inline<'a>(builder: &'a Builder, program: &Program, inputs: &[Value<'a>]) -> 
     read(&values, &program.outputs)
 }
 
+/// The result of a step that an empty operand decides.
+fn from_empty<'a>(builder: &'a Builder, op: &Op, x: &[Value<'a>], ty: &Type) -> Option<Value<'a>> {
+    let empty = |i: usize| x[i].ty().size() == 0;
+    match op {
+        Op::Pad(_) | Op::Gather { .. } if empty(0) => Some(builder.zeros(ty)),
+        Op::Dot(_) | Op::Conv(_) if empty(0) || empty(1) => Some(builder.zeros(ty)),
+        Op::DynamicUpdate { .. } | Op::Scatter { .. } if empty(1) => Some(x[0]),
+        Op::Reduce(kind, _) if empty(0) => {
+            Some(builder.constant(kind.identity(ty.dtype)).broadcast(&ty.shape))
+        }
+        _ => None,
+    }
+}
+
 /// Writes one step, whose results have these types.
 fn apply<'a>(builder: &'a Builder, op: &Op, x: &[Value<'a>], types: &[Type]) -> Vec<Value<'a>> {
     if types.iter().all(|ty| ty.size() == 0) && !op.has_effect() {
@@ -81,15 +95,10 @@ fn apply<'a>(builder: &'a Builder, op: &Op, x: &[Value<'a>], types: &[Type]) -> 
     }
     let none = Type::new(DType::Bool, &[0]); // Control flow with effects may have no results.
     let ty = types.first().unwrap_or(&none);
-    let empty = |i: usize| x[i].ty().size() == 0;
+    if let Some(result) = from_empty(builder, op, x, ty) {
+        return vec![result];
+    }
     let result = match op {
-        Op::Pad(_) | Op::Gather { .. } if empty(0) => builder.zeros(ty),
-        Op::Dot(_) | Op::Conv(_) if empty(0) || empty(1) => builder.zeros(ty),
-        Op::DynamicUpdate { .. } | Op::Scatter { .. } if empty(1) => x[0],
-        Op::Reduce(kind, _) if empty(0) => {
-            builder.constant(kind.identity(ty.dtype)).broadcast(&ty.shape)
-        }
-
         Op::Constant(value) => builder.constant(*value),
         Op::Iota(_) => builder.iota(&ty.shape, 0),
         Op::Unary(f) => pointwise::unary(*f, x[0]),
