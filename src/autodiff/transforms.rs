@@ -7,6 +7,7 @@ use super::{Deltas, filled, sweep};
 use crate::control::untyped::Traced;
 use crate::error::OrPanic;
 use crate::promote::Float;
+use crate::sync::scoped;
 use crate::tensor::tree::{Leaf, leaves, rebuild, values};
 use crate::tensor::{Structure, Tensor, Tree};
 use crate::trace::{Record, Recorder, Value, nan};
@@ -18,15 +19,9 @@ const MAX_DEPTH: usize = 256;
 #[track_caller]
 pub fn call<X, Y>(name: &str, f: impl FnOnce(X) -> Y, x: X) -> Y {
     thread_local!(static DEPTH: Cell<usize> = const { Cell::new(0) });
-    struct Restore(usize);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            DEPTH.set(self.0);
-        }
-    }
-    let outer = Restore(DEPTH.replace(DEPTH.get() + 1));
-    assert!(outer.0 < MAX_DEPTH, "{name}: derivatives nest deeper than the limit of {MAX_DEPTH}");
-    f(x)
+    let depth = DEPTH.get();
+    assert!(depth < MAX_DEPTH, "{name}: derivatives nest deeper than the limit of {MAX_DEPTH}");
+    scoped(&DEPTH, depth + 1, || f(x))
 }
 
 /// One run of a closure on a tape.
