@@ -313,7 +313,8 @@ fn doubled(y: Real) -> Real {
 fn a_result_that_does_not_vary_with_the_input_is_not_tracked() {
     let one = Real::scalar(1.0);
     let pair = |x: &Real| (x * 2.0, x.stop_gradient() + x.floor() - x.cast::<i32>() - &one);
-    let wrapped: [&(dyn Fn(&Real) -> (Real, Real) + Sync); 5] = [
+    type Pair = (Real, Real);
+    let wrapped: [&(dyn Fn(&Real) -> Pair + Sync); 5] = [
         &|x| jit(pair).call(x),
         &|x| checkpoint(pair, x),
         &|x| cond(&x.greater(0.0), || pair(x), || (x.clone(), &one + 1.0)),
@@ -321,7 +322,7 @@ fn a_result_that_does_not_vary_with_the_input_is_not_tracked() {
         &|x| jit(|x: &Real| checkpoint(pair, x)).call(x),
     ];
     check(Real::scalar(3.0), [&[16.0]; 5], |x| {
-        let loss = |(varying, fixed): (Real, Real)| varying * doubled(fixed);
+        let loss = |(varying, fixed): Pair| varying * doubled(fixed);
         wrapped.map(|f| grad(|x| loss(f(x)), x))
     });
 }
