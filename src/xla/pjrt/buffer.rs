@@ -28,15 +28,17 @@ const BORROW_FROM: usize = 1024;
 pub struct Buffer {
     client: &'static Client,
     pub(super) handle: Handle,
-    /// How many host arrays share the memory.
-    sharers: AtomicUsize,
+    /// The array whose memory this borrows.
+    lender: Option<Array>,
+    /// How many host arrays view the memory.
+    views: AtomicUsize,
 }
 
 impl Buffer {
     /// # Safety
     /// `handle` is a buffer of `client`'s that nothing else will destroy.
     pub(super) unsafe fn new(client: &'static Client, handle: Handle) -> Self {
-        Self { client, handle, sharers: AtomicUsize::new(0) }
+        Self { client, handle, lender: None, views: AtomicUsize::new(0) }
     }
 
     /// Puts `array` on the device `ordinal`.
@@ -71,9 +73,9 @@ impl Buffer {
         unsafe {
             let upload = client.api.call(upload)?;
             let done = Event::new(&client.api, upload.done_with_host_buffer);
-            let buffer = Self::new(client, upload.buffer);
+            let mut buffer = Self::new(client, upload.buffer);
             if borrow {
-                buffer.sharers.store(1, SeqCst);
+                buffer.lender = Some(array.clone());
                 done.keep(array.clone());
             }
             Ok(buffer)
@@ -82,7 +84,7 @@ impl Buffer {
 
     /// Whether a host array shares this buffer's memory.
     pub fn is_shared(&self) -> bool {
-        self.sharers.load(SeqCst) > 0
+        self.lender.is_some() || self.views.load(SeqCst) > 0
     }
 
     /// Waits until the data is computed, or gives the error that poisoned it.
@@ -103,6 +105,10 @@ impl Buffer {
         buffer.wait()?;
         if ty.size() == 0 {
             return Array::copy_of(&[]);
+        }
+        // A view could be lent on in turn, and each move would add a link to a chain of owners.
+        if let Some(lender) = &buffer.lender {
+            return Ok(lender.clone());
         }
         if buffer.client.is_cpu {
             let view = View::new(owner.clone())?;
@@ -154,7 +160,7 @@ unsafe impl<O: AsRef<Buffer> + Send + Sync> Sync for View<O> {}
 
 impl<O: AsRef<Buffer>> View<O> {
     fn new(owner: Arc<O>) -> Result<Self> {
-        let Buffer { client, handle: buffer, ref sharers } = *(*owner).as_ref();
+        let Buffer { client, handle: buffer, ref views, .. } = *(*owner).as_ref();
         let _work = Work::begin()?;
         // SAFETY: `owner` keeps the buffer.
         let (start, length) = unsafe {
@@ -162,7 +168,7 @@ impl<O: AsRef<Buffer>> View<O> {
             let length = sys::BufferOnDeviceSizeInBytes { buffer, size: 0 };
             (client.api.call(start)?.data, client.api.call(length)?.size)
         };
-        sharers.fetch_add(1, SeqCst);
+        views.fetch_add(1, SeqCst);
         Ok(Self { owner, start, length })
     }
 }
@@ -170,14 +176,14 @@ impl<O: AsRef<Buffer>> View<O> {
 impl<O: AsRef<Buffer>> AsRef<[u8]> for View<O> {
     fn as_ref(&self) -> &[u8] {
         // SAFETY: a buffer's memory stays as it is until the buffer is dropped, which `owner`
-        // prevents, or donated, which `sharers` prevents.
+        // prevents, or donated, which `views` prevents.
         unsafe { slice(self.start, self.length) }
     }
 }
 
 impl<O: AsRef<Buffer>> Drop for View<O> {
     fn drop(&mut self) {
-        (*self.owner).as_ref().sharers.fetch_sub(1, SeqCst);
+        (*self.owner).as_ref().views.fetch_sub(1, SeqCst);
     }
 }
 

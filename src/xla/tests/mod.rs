@@ -113,9 +113,17 @@ fn a_large_array_is_borrowed_until_its_buffer_is_dropped() {
     let start = (*block).as_ref().as_ptr().addr();
     let buffer = Arc::new(Buffer::upload(&Array::new(block.clone()), &vector(1024), CPU).unwrap());
     assert_eq!(address(&buffer, 1024), start);
-    assert_eq!(Arc::strong_count(&block), 2);
+    assert_eq!(Arc::strong_count(&block), 3, "ours, the buffer's and the plugin's");
     drop(buffer);
     assert_eq!(Arc::strong_count(&block), 1);
+}
+
+#[test]
+fn a_buffer_that_borrows_from_a_borrower_does_not_keep_it() {
+    let (first, ty) = (upload(&[1.0; 512]), vector(512));
+    let second = Arc::new(Buffer::upload(&first.read(&ty).unwrap(), &ty, CPU).unwrap());
+    assert!(Arc::into_inner(first).is_some());
+    assert_eq!(values(&second, 512), [1.0; 512]);
 }
 
 #[test]

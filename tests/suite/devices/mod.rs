@@ -87,6 +87,15 @@ fn a_move_keeps_the_data_and_ops_stay_where_it_is() {
 }
 
 #[test]
+fn a_tensor_moves_back_and_forth_without_growing() {
+    let devices = [cpu(1), cpu(0), cpu(2)];
+    let start = Tensor::<f32>::iota(1000);
+    let moved = devices.iter().cycle().take(30_000).fold(start.clone(), |x, device| x.to(device));
+    assert_eq!(moved.to_vec(), start.to_vec());
+    drop(moved); // If each copy kept the last, this would overflow the stack.
+}
+
+#[test]
 fn mixing_devices_names_both() {
     let (a, b) = (pair(0), pair(2));
     let both = ["f32[2] is on cpu:0, but f32[2] is on cpu:2", "`to`"];
