@@ -38,6 +38,24 @@ fn prints_come_in_order_whatever_their_type_and_label() {
 }
 
 #[test]
+fn a_program_prints_while_the_thread_that_awaits_it_holds_the_stream() {
+    let printed = in_child(&[], || {
+        std::thread::spawn(|| {
+            std::thread::sleep(std::time::Duration::from_secs(40));
+            std::process::abort(); // A hang fails the test.
+        });
+        let total = jit(|x: &Tensor| {
+            let y = x.tanh().ceil().sum(..);
+            y.print("inside");
+            y
+        });
+        let _held = std::io::stderr().lock(); // As `eprintln!` and `dbg!` do.
+        eprintln!("outside: {}", total.call(&Tensor::ones([100_000])).item());
+    });
+    assert_eq!(printed, "inside: f32[] 100000.0\noutside: 100000\n");
+}
+
+#[test]
 fn a_loop_prints_on_every_step_and_a_branch_only_if_taken() {
     let same = "same: f32[] 3.0";
     assert_prints(&[same, same], |x| {

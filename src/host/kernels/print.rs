@@ -1,11 +1,12 @@
 //! Printing a value, eagerly or from inside a compiled program. It needs no particular processor.
 
-use std::io::{Write, stderr};
-use std::sync::OnceLock;
+use std::io::{self, Write, stderr};
+use std::sync::{Mutex, OnceLock};
 
 use crate::host::Array;
 use crate::ir::Type;
 use crate::promote::DType::{self, *};
+use crate::sync::lock;
 
 /// The name by which a program asks for [`run`].
 pub const NAME: &str = "print";
@@ -18,7 +19,19 @@ const DTYPES: [DType; 13] = [Bool, U8, U16, U32, U64, I8, I16, I32, I64, F16, BF
 /// Writes to the standard error stream in one piece. A stream that is closed is no failure.
 pub fn print(label: &str, ty: &Type, array: Array) {
     let format = FORMAT.get().expect("whatever made the print gave a format");
-    _ = stderr().write_all(format!("{label}: {}\n", format(ty, array)).as_bytes());
+    let line = format!("{label}: {}\n", format(ty, array));
+    static WRITING: Mutex<()> = Mutex::new(());
+    let _alone = lock(&WRITING);
+    _ = unlocked_stderr().and_then(|mut stream| stream.write_all(line.as_bytes()));
+}
+
+/// The stream without Rust's lock, which `eprintln!("{y}")` holds while it waits for `y`.
+fn unlocked_stderr() -> io::Result<std::fs::File> {
+    #[cfg(not(windows))]
+    let copy = std::os::fd::AsFd::as_fd(&stderr()).try_clone_to_owned();
+    #[cfg(windows)]
+    let copy = std::os::windows::io::AsHandle::as_handle(&stderr()).try_clone_to_owned();
+    Ok(copy?.into())
 }
 
 /// The element type, the rank, the lengths and then the label's bytes.
