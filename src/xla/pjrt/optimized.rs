@@ -170,6 +170,13 @@ impl Display for Shape {
     }
 }
 
+impl Module {
+    #[cfg(feature = "io")]
+    pub fn has(&self, opcode: &str) -> bool {
+        self.computations.iter().flat_map(|it| &it.instructions).any(|it| it.opcode == opcode)
+    }
+}
+
 impl Display for Module {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         let callees: Names = self.computations.iter().map(|it| (it.id, &*it.name)).collect();

@@ -17,8 +17,12 @@ pub struct Signature {
 }
 
 impl Signature {
-    /// Fails for a type that no tensor has.
+    /// Fails for a type that no tensor has, and for data that comes or goes by another way.
     pub(super) fn of(module: Module) -> Result<Self> {
+        if let Some(feed) = ["infeed", "outfeed"].into_iter().find(|feed| module.has(feed)) {
+            let message = format!("the program has an `{feed}`, which would wait for ever");
+            return Err(Error::new(ErrorKind::Data, message));
+        }
         let ProgramShape { parameters, result } = module.shapes;
         let results = if result.element_name() == "tuple" { result.parts } else { vec![result] };
         Ok(Self {

@@ -48,7 +48,13 @@ fn programs_that_tensors_cannot_serve_are_refused() {
         %y = stablehlo.custom_call @absent_kernel() : () -> tensor<f32>
         return %y : tensor<f32>
     }";
+    let fed = "func.func @main() -> tensor<f32> {
+        %t = stablehlo.create_token : !stablehlo.token
+        %y:2 = \"stablehlo.infeed\"(%t) : (!stablehlo.token) -> (tensor<f32>, !stablehlo.token)
+        return %y#0 : tensor<f32>
+    }";
     for (text, phrase) in [
+        (fed.into(), "has an `infeed`"),
         (identity("tensor<2xcomplex<f32>>", ""), "input 1 of the program is c64[2]"),
         (identity("tensor<2x3xf32>", "{mhlo.layout_mode = \"{0,1}\"}"), "not row-major"),
         (identity("tensor<?xf32, #stablehlo.bounds<4>>", ""), "varying length"),
