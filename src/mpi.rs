@@ -19,6 +19,7 @@ use std::cell::OnceCell;
 use std::fmt;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::marker::PhantomData;
+use std::sync::Mutex;
 
 use bytemuck::Pod;
 use mpi::collective::SystemOperation;
@@ -29,6 +30,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 use crate::error::{Error, ErrorKind, OrPanic, Result};
 use crate::host::{Array, Block};
 use crate::promote::DType;
+use crate::sync::lock;
 use crate::tensor::tree::{rebuild, values};
 use crate::tensor::{Structure, Tree};
 use crate::trace::{Value, is_staging};
@@ -61,6 +63,9 @@ impl World {
     /// # Ok::<(), gradix::Error>(())
     /// ```
     pub fn join() -> Result<Self> {
+        // MPI aborts the process if two threads both find that it has yet to start.
+        static JOINING: Mutex<()> = Mutex::new(());
+        let _alone = lock(&JOINING);
         let (universe, _) =
             mpi::initialize_with_threading(Threading::Funneled).ok_or_else(|| {
                 let message = "this process has started MPI before; call `World::join` only once";

@@ -12,11 +12,9 @@ const MPIRUN: &str = "-n 2 --host localhost:2 --oversubscribe --bind-to none --a
     --mca pml ob1 --mca btl self,vader --mca oob_tcp_if_include lo --timeout 120";
 
 /// Runs `body` in each process of a job. Gives whether the job succeeded, and what it printed.
-fn job(body: impl FnOnce(World)) -> (bool, String) {
+fn launch(body: impl FnOnce()) -> (bool, String) {
     if std::env::var_os("OMPI_COMM_WORLD_SIZE").is_some() {
-        let world = World::join().unwrap();
-        assert_eq!(world.size(), 2);
-        body(world);
+        body();
         println!("the body ended");
         std::process::exit(0);
     }
@@ -31,6 +29,15 @@ fn job(body: impl FnOnce(World)) -> (bool, String) {
     (output.status.success(), text)
 }
 
+/// As `launch`, once the processes have joined.
+fn job(body: impl FnOnce(World)) -> (bool, String) {
+    launch(|| {
+        let world = World::join().unwrap();
+        assert_eq!(world.size(), 2);
+        body(world);
+    })
+}
+
 fn succeeds(body: impl FnOnce(World)) {
     let (success, text) = job(body);
     assert!(success && text.matches("the body ended").count() == 2, "{text}");
@@ -43,6 +50,16 @@ fn fails(cause: &str, die: impl FnOnce(World)) {
         _ => die(world),
     });
     assert!(!success && text.contains(cause), "{text}");
+}
+
+#[test]
+fn only_one_of_two_threads_joins() {
+    let (success, text) = launch(|| {
+        let threads = [(); 2].map(|()| std::thread::spawn(|| World::join().is_ok()));
+        let [first, second] = threads.map(|thread| thread.join().unwrap());
+        assert_ne!(first, second);
+    });
+    assert!(success && text.matches("the body ended").count() == 2, "{text}");
 }
 
 #[test]
