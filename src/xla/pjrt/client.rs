@@ -35,6 +35,7 @@ impl Client {
         #[cfg(all(target_os = "linux", target_pointer_width = "64"))]
         if let (true, Ok(path)) = (client.is_cpu, path.canonicalize()) {
             super::recycle::install(&path);
+            exit::spare_later_statics(&path);
         }
         exit::guard();
         Ok(Box::leak(Box::new(client)))

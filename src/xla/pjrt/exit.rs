@@ -7,6 +7,7 @@
 //! Handlers run newest first, and the plugin makes statics as it goes, even in mid-execution, so a
 //! handler registered in advance comes too late. But `exit` first drops its own thread's locals.
 //! The main thread, and each that has done work, has one that registers the handler then.
+//! Any other thread, such as one that handles Ctrl-C, relies on [`spare_later_statics`].
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -80,7 +81,18 @@ impl Drop for Work {
     }
 }
 
-/// Registers the handler in advance, which is the best we can do for an `exit` on any other thread.
+/// Keeps `exit` from destroying the statics that the plugin at `path` makes from now on, so that a
+/// handler which is registered after this runs before any of the plugin's.
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+pub fn spare_later_statics(path: &std::path::Path) {
+    extern "C" fn ignore(_destructor: *const (), _object: *const (), _library: *const ()) -> c_int {
+        0
+    }
+    // SAFETY: plugins are never unloaded, and this has the C function's type.
+    unsafe { super::imports::redirect(path, "__cxa_atexit", ignore as *const ()) };
+}
+
+/// Registers the handler in advance, for an `exit` on any other thread.
 ///
 /// It is called after loading and after each compile, and only calls 1, 2, 4, 8... add to the list.
 pub fn guard() {

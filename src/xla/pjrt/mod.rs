@@ -8,6 +8,8 @@ mod client;
 mod executable;
 mod exit;
 mod ffi;
+#[cfg(all(target_os = "linux", target_pointer_width = "64"))]
+mod imports;
 mod optimized;
 mod options;
 #[cfg(all(target_os = "linux", target_pointer_width = "64"))]

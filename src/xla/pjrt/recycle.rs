@@ -6,23 +6,28 @@
 //! `posix_memalign` and `free` are pointed here. The rest of the process is left alone.
 //!
 //! Every block is the C library's, so whoever frees it, by whatever way, does no harm. Idle blocks
-//! make way for new ones, so they never raise the peak, and are freed within two seconds.
+//! make way for the plugin's new ones but not for the host's, so they are bounded in size, and are
+//! freed within two seconds.
 
 use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
 use std::path::Path;
 use std::ptr::with_exposed_provenance_mut;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use plt_rs::DynamicLibrary;
+use rustix::process::{Resource, getrlimit};
+
+use super::imports::redirect;
 
 /// The C library reuses smaller blocks well.
 const SMALLEST: usize = 256 << 10;
 
 /// Blocks from this size on ask for huge pages, which are quicker both to get and to use.
 const HUGE: usize = 4 << 20;
+
+/// The most bytes in all the idle blocks.
+const MOST_IDLE: usize = 1 << 30;
 
 /// The alignment of our blocks, by which `free` rules out nearly all others without a lock.
 const ALIGNMENT: usize = 4096;
@@ -64,30 +69,17 @@ impl Idle {
     }
 }
 
-/// Redirects the library that was loaded from `path`, if it has both imports in writable memory.
+/// Redirects the plugin that was loaded from `path`, unless the process has a cap on its memory.
+/// Idle blocks would count against that, and any other allocation might fail for want of them.
 pub fn install(path: &Path) -> Option<()> {
-    let is_plugin = |library: &plt_rs::LoadedLibrary| Path::new(library.name()) == path;
-    let loaded = plt_rs::collect_modules().into_iter().find(is_plugin)?;
-    let library = DynamicLibrary::initialize(loaded).ok()?;
-    let import = |name: &str| {
-        let name_of = |index| library.symbols()?.resolve_name(index, library.string_table());
-        let mut imports = library.plt_rela()?.entries().iter();
-        let import =
-            imports.find(|i| name_of(i.symbol_index() as usize).is_some_and(|n| n == name));
-        let offset = import?.r_offset as usize;
-        let mut headers = library.library().program_headers();
-        let is_read_only = headers.any(|header| {
-            let range = header.virtual_addr()..header.virtual_addr() + header.memory_size();
-            header.header_type() == libc::PT_GNU_RELRO && range.contains(&offset)
-        });
-        let slot = with_exposed_provenance_mut(library.base_addr() + offset);
-        // SAFETY: the slot is a writable word of a library that is never unloaded.
-        (!is_read_only).then(|| unsafe { AtomicUsize::from_ptr(slot) })
-    };
-    let (allocates, frees) = (import("posix_memalign")?, import("free")?);
-    frees.store((free as *const ()).expose_provenance(), SeqCst);
-    allocates.store((posix_memalign as *const ()).expose_provenance(), SeqCst);
-    Some(())
+    if [Resource::As, Resource::Data].into_iter().any(|cap| getrlimit(cap).current.is_some()) {
+        return None;
+    }
+    // SAFETY: plugins are never unloaded. These have the C functions' types, and share their blocks.
+    unsafe {
+        redirect(path, "free", free as *const ())?;
+        redirect(path, "posix_memalign", posix_memalign as *const ())
+    }
 }
 
 /// # Safety
@@ -128,7 +120,7 @@ fn reuse(size: usize) -> Option<usize> {
     let newest = |pool: &Pool| pool.idle.iter().rposition(|block| block.size == size);
     // An execution says that it is done before it frees its temporaries, so the next may be early.
     // Each block is awaited once, for no longer than it takes to make another.
-    if newest(&pool).is_none() && pool.first_wait_for_only(size) {
+    if newest(&pool).is_none() && size <= MOST_IDLE && pool.first_wait_for_only(size) {
         let limit = Duration::from_nanos((size / FRESH_RATE) as u64);
         let waited = RETURNED.wait_timeout_while(pool, limit, |pool| newest(pool).is_none());
         pool = waited.unwrap_or_else(PoisonError::into_inner).0;
@@ -144,7 +136,7 @@ fn reuse(size: usize) -> Option<usize> {
     None
 }
 
-/// Takes a freed block that holds `usable` bytes, if it is one that was lent.
+/// Takes a freed block that holds `usable` bytes, if it was lent and there is room for it.
 fn keep(address: usize, usable: usize) -> bool {
     let mut pool = lock();
     // The entry is stale if its block was freed by another way, and the address is another's now.
@@ -153,6 +145,10 @@ fn keep(address: usize, usable: usize) -> bool {
         return false;
     };
     pool.has_sweeper = pool.has_sweeper || std::thread::Builder::new().spawn(sweep).is_ok();
+    let idle: usize = pool.idle.iter().map(|block| block.size).sum();
+    if !pool.has_sweeper || idle + size > MOST_IDLE {
+        return false;
+    }
     pool.idle.push(Idle { address, size, since: Instant::now() });
     drop(pool);
     RETURNED.notify_all();

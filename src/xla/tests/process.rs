@@ -6,11 +6,12 @@ use std::time::Duration;
 
 use super::*;
 
+const DONE: &str = "the child's body ran";
+
 /// Runs `body` in `count` new processes, each of which must exit cleanly. `body` gets their number.
 /// Even ones exit from the test's thread, and odd ones from the main thread.
 pub fn in_children(count: u64, body: impl FnOnce(u64)) {
     const VARIABLE: &str = "GRADIX_TEST_CHILD";
-    const DONE: &str = "the child's body ran";
     if let Ok(number) = std::env::var(VARIABLE) {
         thread::spawn(|| {
             thread::sleep(Duration::from_secs(40));
@@ -59,6 +60,32 @@ fn exit_waits_for_other_threads_and_stops_them() {
         });
         // From within the process's first compile to well after it.
         thread::sleep(Duration::from_millis(2 << number));
+    });
+}
+
+#[test]
+fn exit_waits_also_on_a_thread_that_never_used_xla() {
+    let finish = |number: u64| {
+        thread::sleep(Duration::from_millis(8 << number));
+        eprint!("{DONE}");
+        exit(0)
+    };
+    in_children(6, |number| {
+        CPU.client().unwrap();
+        thread::spawn(move || finish(number));
+        loop {
+            call(&compile(&slow()), &[&slow_input()], false).unwrap();
+        }
+    });
+}
+
+/// XLA ends the process for a flag there that it does not know.
+#[test]
+fn options_do_not_go_through_the_environment() {
+    in_children(1, |_| {
+        let before = std::env::var_os("XLA_FLAGS");
+        compile(&binary("maximum", 1));
+        assert_eq!(std::env::var_os("XLA_FLAGS"), before);
     });
 }
 
