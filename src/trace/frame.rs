@@ -3,6 +3,7 @@
 //! A frame turns each value from outside it into one more input of its program.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::panic::Location;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -41,7 +42,9 @@ struct Frame {
 }
 
 thread_local! {
-    static FRAMES: RefCell<Vec<Frame>> = const { RefCell::new(Vec::new()) };
+    /// Never destroyed, since the destructor of a user's thread-local may still trace.
+    static FRAMES: RefCell<ManuallyDrop<Vec<Frame>>> =
+        const { RefCell::new(ManuallyDrop::new(Vec::new())) };
     /// The id of the last of `FRAMES`, where an eager op can read it cheaply.
     static CURRENT: Cell<FrameId> = const { Cell::new(NONE) };
     /// The user's line, while a composite op that it called runs closures of its own.
@@ -70,8 +73,8 @@ pub fn user_line() -> Line {
 
 impl Symbol {
     pub fn check_open(&self, ty: &Type) -> Result<(), String> {
-        let open = |frames: &Vec<Frame>| frames.iter().any(|frame| frame.id == self.frame);
-        if self.frame == current() || FRAMES.with_borrow(open) {
+        let open = |frames: &[Frame]| frames.iter().any(|frame| frame.id == self.frame);
+        if self.frame == current() || FRAMES.with_borrow(|frames| open(frames)) {
             return Ok(());
         }
         Err(format!(
@@ -137,6 +140,7 @@ impl Drop for Open {
     fn drop(&mut self) {
         FRAMES.with_borrow_mut(|frames| {
             frames.pop();
+            frames.shrink_to_fit(); // So that a thread that ends leaks nothing.
             CURRENT.set(frames.last().map_or(NONE, |frame| frame.id));
         });
     }

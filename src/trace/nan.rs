@@ -5,6 +5,7 @@
 //! of a derivative and of a replay are muted: they get no check of their own.
 
 use std::cell::{Cell, RefCell};
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::{Value, bind, frame};
@@ -15,8 +16,10 @@ use crate::sync::Scoped;
 
 thread_local! {
     static MUTED: Cell<bool> = const { Cell::new(false) };
-    /// The first derivative that made a NaN since the last verdict.
-    static SUSPECT: RefCell<Option<String>> = const { RefCell::new(None) };
+    /// The first derivative that made a NaN since the last verdict. Never destroyed, since the
+    /// destructor of a user's thread-local may still run a check.
+    static SUSPECT: RefCell<ManuallyDrop<Option<String>>> =
+        const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 /// Mutes this thread's ops while the result lives.
@@ -100,9 +103,11 @@ pub fn run(check: &NanCheck, bytes: &[u8]) -> Result<(), String> {
     let found = bytes.contains(&1) && is_on();
     let (what, line) = match check {
         NanCheck::Op(name, line) => (found.then(|| format!("`{name}`")), line),
-        NanCheck::Verdict(line) => (SUSPECT.take().filter(|_| found), line),
+        NanCheck::Verdict(line) => {
+            (SUSPECT.with_borrow_mut(|it| it.take()).filter(|_| found), line)
+        }
         NanCheck::Suspect(what) => {
-            SUSPECT.set(SUSPECT.take().or_else(|| found.then(|| what.clone())));
+            SUSPECT.with_borrow_mut(|it| **it = it.take().or_else(|| found.then(|| what.clone())));
             return Ok(());
         }
     };

@@ -140,6 +140,24 @@ fn threads_share_a_jit() {
     });
 }
 
+/// XLA deadlocks if a buffer is donated while another thread is starting a program that reads it.
+#[test]
+fn state_is_updated_while_another_thread_reads_its_clones() {
+    let (count, total) = (jit(|n: &mut Tensor<i32>| *n += 1), jit(|n: &Tensor<i32>| n.max(..)));
+    let (sender, clones) = std::sync::mpsc::sync_channel::<Tensor<i32>>(0);
+    std::thread::scope(|scope| {
+        let reader = scope.spawn(|| clones.into_iter().map(|n| total.call(&n)).collect::<Vec<_>>());
+        let mut n = Tensor::zeros([512]);
+        for _ in 0..500 {
+            sender.send(n.clone()).unwrap();
+            (0..3).for_each(|_| count.call(&mut n));
+        }
+        drop(sender);
+        let seen = reader.join().unwrap();
+        assert!(seen.iter().map(|n| n.item()).eq((0..1500).step_by(3)));
+    });
+}
+
 #[test]
 fn state_must_keep_its_form() {
     let mut state = layer();

@@ -165,3 +165,50 @@ fn steps_reuse_their_temporaries_which_are_freed_once_idle() {
         assert!((0..600).any(is_freed), "{} of {busy} bytes are still resident", resident());
     });
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn under_a_cap_the_host_can_use_what_xla_has_just_freed() {
+    use rustix::process::{Resource, Rlimit, setrlimit};
+    in_child(&[], || {
+        let cap = |bytes| {
+            setrlimit(Resource::Data, Rlimit { current: Some(bytes), maximum: Some(bytes) })
+                .unwrap()
+        };
+        cap(1 << 40); // Before the plugin loads.
+        let (length, x) = (256usize << 20, Tensor::<u8>::scalar(1));
+        let large = jit(|x: &Tensor<u8>| x.broadcast_to([length])).call(&x);
+        large.wait();
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let used = status.split("VmData:").nth(1).unwrap().split_whitespace().next().unwrap();
+        cap(1024 * used.parse::<u64>().unwrap() + length as u64 / 2);
+        drop(large);
+        // The execution's thread may be a moment late in letting go. An idle block stays a second.
+        let fits = |_| {
+            std::thread::sleep(std::time::Duration::from_millis(50));
+            Vec::<u8>::new().try_reserve(length).is_ok()
+        };
+        assert!((0..18).any(fits));
+    });
+}
+
+#[test]
+fn the_destructor_of_a_thread_local_may_compute() {
+    fn compute() {
+        let (x, square) = (Tensor::<f32>::scalar(3.0), jit(|x: &Tensor| x * x));
+        assert_eq!(square.call(&x).item(), 9.0);
+        assert_eq!(cluster(|| &x + 1.0).item(), 4.0);
+        assert_eq!(gradix::settings::with_debug_nans(true, || grad(|x| x * x, &x)).item(), 6.0);
+    }
+    struct Last;
+    impl Drop for Last {
+        fn drop(&mut self) {
+            compute();
+            eprint!("computed");
+        }
+    }
+    thread_local!(static LAST: Last = const { Last });
+    // It is made before any of gradix's, and so is dropped after them.
+    let thread = || std::thread::spawn(|| LAST.with(|_| compute())).join().unwrap();
+    assert_eq!(in_child(&[], thread), "computed");
+}

@@ -10,6 +10,7 @@ mod stretch;
 mod tests;
 
 use std::cell::{Cell, RefCell};
+use std::mem::{self, ManuallyDrop};
 use std::panic::Location;
 use std::sync::Arc;
 
@@ -65,7 +66,9 @@ struct Scope {
 thread_local! {
     /// The limits of the innermost scope while it takes ops. Every eager op reads this.
     static LIMITS: Cell<Option<&'static Limits>> = const { Cell::new(None) };
-    static SCOPE: RefCell<Option<Scope>> = const { RefCell::new(None) };
+    /// Never destroyed, since the destructor of a user's thread-local may still open a scope.
+    static SCOPE: RefCell<ManuallyDrop<Option<Scope>>> =
+        const { RefCell::new(ManuallyDrop::new(None)) };
 }
 
 /// Runs `f`, and compiles the stretches of ops in it that repeat and are worth compiling.
@@ -164,14 +167,18 @@ impl Outer {
         cluster_barrier();
         let (site, _paused) = (Site::at(line), pause());
         LIMITS.set((!site.has_stopped() && xla::is_available()).then_some(limits));
-        Self { scope: SCOPE.replace(Some(Scope { site, stretch: None })), _paused }
+        Self { scope: replace_scope(Some(Scope { site, stretch: None })), _paused }
     }
 }
 
 impl Drop for Outer {
     fn drop(&mut self) {
-        SCOPE.set(self.scope.take());
+        replace_scope(self.scope.take());
     }
+}
+
+fn replace_scope(new: Option<Scope>) -> Option<Scope> {
+    SCOPE.with_borrow_mut(|scope| mem::replace(&mut **scope, new))
 }
 
 /// The deferred result of a primitive or a call, or `None` if it is to run now. `results` is what
