@@ -3,6 +3,7 @@
 //! Primitives are strict: they never promote, and only the pointwise ones broadcast. A step whose
 //! types passed [`Op::infer`] runs on every tier without a further check.
 
+mod examples;
 mod extent;
 mod infer;
 #[cfg(feature = "linalg")]
@@ -20,6 +21,7 @@ pub mod special;
 mod split;
 mod types;
 
+pub use examples::Examples;
 pub use extent::Extent;
 pub use note::{NanCheck, Note};
 pub use op::{Composite, Fused};

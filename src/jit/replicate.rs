@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::arguments::Argument;
 use super::{Jit, Traceable, jit};
 use crate::error::{OrPanic, Result};
-use crate::ir::{Collective, Op, Program, Type};
+use crate::ir::{Collective, Examples, Op, Program, Type};
 use crate::tensor::tree::{Leaf, leaves_walked};
 use crate::trace::{Value, Values, is_staging, launch_replicas};
 use crate::xla::Device;
@@ -133,8 +133,10 @@ impl Plan {
                  `cross_replica_sum`, and draw from `rng.split().fold_in(&replica_id())`"
             ));
         }
+        let start = |&split: &bool| if split { Examples::Along(0) } else { Examples::Absent };
+        let examples = program.examples(&Vec::from_iter(self.split.iter().map(start)));
         for (place, leaf) in results.iter().enumerate().filter(|(place, _)| varying[*place]) {
-            if self.rows.is_none() || leaf.value.shape().first() != self.rows.as_ref() {
+            if !self.has_rows(leaf.value.shape(), examples[place]) {
                 return Err(format!(
                     "the result {leaf} differs between replicas, and is not a row per example; \
                      combine it with `cross_replica_sum`, or return `all_gather` of it"
@@ -147,6 +149,12 @@ impl Plan {
             program.outputs[place] = program.push(Op::Reshape(shape), &[stacked])?.start;
         }
         Ok(())
+    }
+
+    /// Whether a result of this shape can be a row per example. Of one example, any summary is.
+    fn has_rows(&self, shape: &[usize], examples: Examples) -> bool {
+        let is_chance = matches!(examples, Examples::Merged | Examples::Along(1..));
+        self.rows.is_some_and(|rows| shape.first() == Some(&rows) && (rows < 2 || !is_chance))
     }
 
     /// Runs `program` on `inputs`: the arguments' tensors, and then the captures.

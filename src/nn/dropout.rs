@@ -1,6 +1,7 @@
 //! Dropout.
 
 use crate::Tree;
+use crate::ops::replicas::{replica_id, replicas};
 use crate::promote::{Float, Scalar};
 use crate::random::Prng;
 use crate::tensor::Tensor;
@@ -9,7 +10,8 @@ use crate::trace::{Value, fuse};
 /// While training, zeroes each element with probability `p` and divides the rest by `1 - p`.
 ///
 /// It holds its own generator, which each mask advances. So take gradients with
-/// [`value_and_grad_mut`](crate::value_and_grad_mut), which keeps that change.
+/// [`value_and_grad_mut`](crate::value_and_grad_mut), which keeps that change. In a
+/// [`replicate`](crate::replicate()), each replica draws its own mask.
 ///
 /// ```
 /// # use gradix::{nn, prelude::*};
@@ -42,8 +44,11 @@ impl Dropout {
     #[track_caller]
     fn mask(&mut self, x: &Value) -> Value {
         self.rng.follow(x);
-        let (dropped, wide) =
-            (self.rng.bernoulli(x.shape(), self.p).value, x.dtype().accumulator());
+        let dropped = match replicas() {
+            Some(2..) => self.rng.split().fold_in(&replica_id()).bernoulli(x.shape(), self.p),
+            _ => self.rng.bernoulli(x.shape(), self.p),
+        };
+        let (dropped, wide) = (dropped.value, x.dtype().accumulator());
         let scale = if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 };
         let scale = Value::constant(Scalar::from(scale).cast(wide));
         fuse("Dropout", &[x], || dropped.select(0.0, x.cast(wide) * scale).cast(x.dtype()))

@@ -175,6 +175,46 @@ fn replicas_draw_apart_and_keep_their_statistics_together() {
     assert_eq!(rng, alone);
 }
 
+#[test]
+fn each_replica_drops_out_its_own_elements() {
+    let step = replicate(&cpus(2), |layer: &mut nn::Dropout, x: &Tensor| layer.forward(x, true));
+    let (mut layer, x) = (nn::Dropout::new(0.5, &mut Prng::new(0)), Tensor::ones([2, 64]));
+    let mut alone = layer.clone();
+    let masks = [0, 1].map(|_| step.call(&mut layer, &x).to_vec()).concat();
+    let masks: Vec<_> = masks.chunks(64).collect();
+    assert!((0..4).all(|i| !masks[..i].contains(&masks[i])), "{masks:?}");
+    (0..2).for_each(|_| _ = alone.forward(&x, true));
+    assert_eq!(layer.rng, alone.rng);
+}
+
+#[test]
+fn a_length_that_happens_to_be_the_replicas_share_does_not_make_rows() {
+    let (two, mut rng) = (cpus(2), Prng::new(5));
+    let (x, w) = (rng.normal::<f32>([6, 3]), rng.normal::<f32>([3, 3]));
+    let refused = |f: &(dyn Fn(&Tensor) -> Tensor + Sync)| {
+        let step = replicate(&two, |x: &Tensor| f(x));
+        assert_panics(&["is not a row per example"], || step.call(&x));
+    };
+    let loss = |w: &Tensor, x: &Tensor| nn::cross_entropy(&x.matmul(w), &x.argmax(1));
+    let by_time = |x: &Tensor| scan(x.sum(1), &x.t(), |h, x| ((&h + x).tanh(), h)).1;
+    refused(&|x| x.mean(0));
+    refused(&|x| x.t() * 2.0);
+    refused(&|x| w.matmul(&x.t()));
+    refused(&|x| grad(|w| loss(w, x), &w));
+    refused(&by_time);
+
+    let rows = |x: &Tensor| {
+        let slope = grad(|x| x.matmul(&w).softmax(1).square().sum(..), x);
+        let each = vmap(|x| grad(|w| x.matmul(w).sin().sum(..), &w), x);
+        [w.matmul(&x.t()).t(), by_time(x).t(), x.reshape([-1]).sin().reshape([-1, 3]), slope, each]
+    };
+    for (got, expected) in replicate(&two, rows).call(&x).iter().zip(rows(&x)) {
+        assert_abs_diff_eq!(got.to(&x.device()), expected, epsilon = 1e-5);
+    }
+    let spread = replicate(&two, |x: &Tensor| x.ones_like() * x.max(0));
+    assert_eq!(spread.call(&Tensor::iota(4).reshape([4, 1])).to_vec(), [1.0, 1.0, 3.0, 3.0]);
+}
+
 /// How a function of a batch reaches the other examples: through replicas, or by having them all.
 #[derive(Clone, Copy)]
 struct Reach(bool);
