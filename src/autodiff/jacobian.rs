@@ -27,7 +27,7 @@ pub fn jacobian<T: Float, U: Float>(
 ) -> Tensor<T> {
     let (run, watched) = Run::start("jacobian", x);
     let y = call("jacobian", f, &watched);
-    Tensor::wrap(matrix(&run, x.value.ty(), &y.value).or_panic("jacobian"))
+    Tensor::wrap(matrix(&run, &x.value, &y.value).or_panic("jacobian"))
 }
 
 /// The second derivatives of the scalar `f(x)`, with the axes of `x` twice over.
@@ -44,11 +44,12 @@ pub fn hessian<T: Float, U: Float>(
 ) -> Tensor<T> {
     let (run, watched) = Run::start("hessian", x);
     let slope = grad(f, &watched);
-    Tensor::wrap(matrix(&run, x.value.ty(), &slope.value).or_panic("hessian"))
+    Tensor::wrap(matrix(&run, &x.value, &slope.value).or_panic("hessian"))
 }
 
 #[track_caller]
-fn matrix(run: &Run, x: &Type, y: &Value) -> Traced<Value> {
+fn matrix(run: &Run, x: &Value, y: &Value) -> Traced<Value> {
+    let (x, place) = (x.ty(), x.place());
     run.tape.close();
     y.check_usable()?;
     let result = Type::new(x.dtype, &[y.shape(), &x.shape].concat());
@@ -66,7 +67,8 @@ fn matrix(run: &Run, x: &Type, y: &Value) -> Traced<Value> {
         let unit = unit.into_iter().map(Some).collect();
         if forward { run.push(records, y, unit) } else { run.pull(records, y, unit) }
     };
-    let rows = at_caller(|| Batch(from.size()).map(vec![basis], sweep))?.remove(0);
+    // A traced sweep runs on one device, though the function may have crossed several.
+    let rows = at_caller(|| Batch(from.size()).map_or_at(place, vec![basis], sweep))?.remove(0);
     let rows = if forward { rows.move_axis(0, y.rank()) } else { rows };
-    Ok(rows.cast(x.dtype).reshape(&result.shape))
+    Ok(rows.cast(x.dtype).reshape(&result.shape).at(place))
 }

@@ -93,7 +93,8 @@ pub fn scan(
     let moving = init.iter().zip(&fixed).filter_map(|(value, &fixed)| (!fixed).then_some(value));
     let (carries, mut xs) = (moving.clone().count(), xs.to_vec());
     if length > 0 {
-        staged = hoist::products(hoist::invariants(staged), carries, &mut xs);
+        staged = hoist::invariants(staged.beside(init.iter().chain(&xs)));
+        staged = hoist::products(staged, carries, &mut xs);
     }
     let body = staged.program.clone();
     let scan = Scan { body: body.clone(), carries, xs: xs.len(), length, reverse, extends: None };

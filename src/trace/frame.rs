@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use rustc_hash::FxHashMap;
 use smallvec::SmallVec;
 
+use super::place;
 use super::value::{Data, Value, Values};
 use crate::ir::{Extent, Op, Program, Type, Var};
 use crate::sync::scoped;
@@ -196,6 +197,18 @@ impl Staged {
     /// All the program's inputs, given the closure's.
     pub fn operands<'a>(&'a self, given: impl IntoIterator<Item = &'a Value>) -> Vec<&'a Value> {
         given.into_iter().chain(&self.captures).collect()
+    }
+
+    /// With its captures moved to the place that they have in common with `given`, if there is one.
+    /// A replay may broadcast a scalar, which would then no longer follow the other values.
+    #[track_caller]
+    pub fn beside<'a>(mut self, given: impl IntoIterator<Item = &'a Value>) -> Self {
+        let given = given.into_iter().map(|value| value as &Value);
+        let place = place::common(self.operands(given)).ok().flatten();
+        for capture in &mut self.captures {
+            *capture = capture.clone().at(place);
+        }
+        self
     }
 
     /// Whether it holds a symbol of an outer frame, and so dies with that frame.

@@ -48,6 +48,10 @@ fn run(name: &str, operands: &[&Value], size: usize, body: &mut dyn FnMut() -> V
     let place = place::common(operands.iter().copied()).or_panic(name);
     let bound = || if size < STAGE_FROM { 0 } else { usize::MAX };
     if operands.len() > MOST_OPERANDS || !eager::prefers_xla(place, bound).or_panic(name) {
+        if operands.iter().any(|operand| operand.place.is_some() && operand.place != place) {
+            let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name).beside([]);
+            return replay(&staged.program, &staged.operands([])).remove(0).at(place);
+        }
         return body().at(place); // The result may be a constant.
     }
     let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name);
@@ -56,7 +60,8 @@ fn run(name: &str, operands: &[&Value], size: usize, body: &mut dyn FnMut() -> V
     if !program.steps.is_empty() && eager::prefers_xla(place, || cost(program)).or_panic(name) {
         return bind(Op::Call(eager::intern(program.clone())), &operands).at(place);
     }
-    replay(program, &operands).remove(0).at(place)
+    let staged = staged.beside([]);
+    replay(&staged.program, &staged.operands([])).remove(0).at(place)
 }
 
 /// `body` of `operands`, marked in a staged program as `composite` if it is of `f32`.
@@ -80,7 +85,7 @@ pub fn with_kernel(
 #[track_caller]
 fn checked(name: &str, body: &mut dyn FnMut() -> Value) -> Value {
     let _muted = nan::mute();
-    let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name);
+    let staged = stage(Vec::new(), |_| Ok(vec![body()])).or_panic(name).beside([]);
     let mut results = replay(&staged.program, &staged.operands([]));
     nan::check(name, &results, &staged.operands([]));
     results.remove(0)

@@ -78,6 +78,17 @@ impl Batch {
     /// Applies `f`, a function of one example, to all. Every result is mapped.
     #[track_caller]
     pub fn map(self, inputs: Vec<Item>, f: impl FnOnce(Vec<Value>) -> Traced) -> Traced {
+        self.map_or_at(None, inputs, f)
+    }
+
+    /// [`map`](Self::map), which moves inputs of several devices to `otherwise`, if that is one.
+    #[track_caller]
+    pub fn map_or_at(
+        self,
+        otherwise: place::Place,
+        inputs: Vec<Item>,
+        f: impl FnOnce(Vec<Value>) -> Traced,
+    ) -> Traced {
         let staged = stage(inputs.iter().map(Item::ty).collect(), f)?;
         let inputs = [inputs, staged.captures.into_iter().map(Item::shared).collect()].concat();
         inputs.iter().try_for_each(|input| input.value.check_usable())?;
@@ -90,7 +101,8 @@ impl Batch {
                 .collect());
         }
         // A rule may broadcast a scalar, which would then no longer follow the other values.
-        let place = place::common(inputs.iter().map(|input| &input.value))?;
+        let place = place::common(inputs.iter().map(|input| &input.value));
+        let place = place.or_else(|mixed| otherwise.map(Some).ok_or(mixed))?;
         let moved = inputs.into_iter().map(|item| Item { value: item.value.at(place), ..item });
         let results = self.run(&staged.program, moved.collect());
         Ok(results.iter().map(|item| self.spread(item).at(place)).collect())

@@ -122,6 +122,28 @@ fn a_scalar_follows_the_other_operand_and_gets_its_gradient_back() {
 }
 
 #[test]
+fn a_scalar_follows_where_a_composite_or_a_loop_broadcasts_it() {
+    for (here, there) in [(0, 2), (2, 0)] {
+        let (s, x) = (scalar(3.0, here), pair(there));
+        let scaled = |s: &Tensor| scan(x.clone(), &x, |y, _| (y * s.broadcast_to([2]), ())).0;
+        assert_holds(&scaled(&s), there, &[9.0, 18.0]);
+        assert_holds(&grad(|s| scaled(s).sum(..), &s), here, &[18.0]);
+        let joined = || tree::ravel::<f32>(&(s.clone(), x.clone()));
+        assert_holds(&joined(), there, &[3.0, 1.0, 2.0]);
+        assert_holds(&with_debug_nans(true, joined), there, &[3.0, 1.0, 2.0]);
+    }
+}
+
+#[test]
+fn a_jacobian_crosses_a_move_and_is_where_its_input_is() {
+    let (x, fourth) = (pair(0), |x: &Tensor| x.square().to(&cpu(2)).square());
+    assert_holds(&jacobian(fourth, &x), 0, &[4.0, 0.0, 0.0, 32.0]);
+    assert_holds(&hessian(|x| fourth(x).sum(..), &x), 0, &[12.0, 0.0, 0.0, 48.0]);
+    assert_holds(&jacobian(|x| x.sum(..), &pair(2)), 2, &[1.0, 1.0]);
+    assert_holds(&jacobian(|s| s * &x, &scalar(3.0, 2)), 2, &[1.0, 2.0]);
+}
+
+#[test]
 fn derivatives_cross_a_move() {
     let (x, w) = (pair(0), pair(2));
     let f = |x: &Tensor| (x.to(&cpu(2)).square() * &w).to(&cpu(0)) + x;
