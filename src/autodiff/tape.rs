@@ -53,8 +53,8 @@ impl Tape {
     /// The gradient of the scalar `y` with respect to `x`, which [`watch`](Self::watch) returned or
     /// was computed from what it returned. It can be taken again, and is itself on the tape.
     ///
-    /// Tensors that are not parameters get zeros. Panics if a parameter of `x` was never watched, if
-    /// none of its tensors is a float, and inside a traced closure if the tape was opened outside it.
+    /// Tensors that are not parameters get zeros. Panics if a parameter of `x` was never watched,
+    /// and inside a traced closure if the tape was opened outside it.
     #[track_caller]
     pub fn gradient<T: Float, X: Tree>(&self, y: &Tensor<T>, x: &X) -> X {
         rebuild(x, self.gradients(&y.value, &leaves(x)).or_panic("gradient"))
@@ -63,7 +63,6 @@ impl Tape {
     #[track_caller]
     fn gradients(&self, y: &Value, x: &[Leaf]) -> Traced {
         self.check_frame()?;
-        check_has_float(x)?;
         let tape = &self.recorder;
         if let Some(leaf) = x.iter().find(|x| x.is_parameter && tape.slot(&x.value).is_none()) {
             return Err(format!("this tape never watched {leaf}; pass what `watch` returned"));
@@ -109,16 +108,6 @@ pub fn unit_seed(y: &Value) -> Traced<Deltas> {
         return Err(format!("the result is {ty}, not a scalar; `sum(..)` it, or use `vjp`"));
     }
     Ok(vec![Some(Value::ones(y.ty()))])
-}
-
-/// Refuses a tree with tensors but no float, as `Tensor::new([1, 2])` is: its gradient is all zeros.
-pub fn check_has_float(leaves: &[Leaf]) -> Traced<()> {
-    match leaves.first() {
-        Some(leaf) if !leaves.iter().any(|leaf| leaf.value.dtype().is_float()) => Err(format!(
-            "only floats have gradients, but got {leaf} and no float; convert with `cast::<f32>()`"
-        )),
-        _ => Ok(()),
-    }
 }
 
 /// The gradients of the parameters, and zeros for the other leaves.

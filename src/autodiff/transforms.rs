@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::tape::{check_has_float, of_parameters, unit_seed, value, watch};
+use super::tape::{of_parameters, unit_seed, value, watch};
 use super::{Deltas, filled, sweep};
 use crate::control::untyped::Traced;
 use crate::error::OrPanic;
@@ -63,7 +63,6 @@ impl Run {
 
     #[track_caller]
     fn gradient(&self, y: &Value) -> Traced {
-        check_has_float(&self.inputs)?;
         self.pull(self.finish(), std::slice::from_ref(y), unit_seed(y)?)
     }
 }
@@ -78,9 +77,8 @@ fn seeds(structure: &Structure, delta: &impl Tree, rule: &str) -> Traced<Deltas>
 
 /// The gradient of `f`, which gives a float scalar, at `x`.
 ///
-/// The gradient is a tree like `x`. Tensors that are frozen or not floats get zeros, and it panics
-/// if none is a float. What `f` captures counts as constant here, though an outer `grad` reaches it.
-/// That holds for `x` itself, so compute with the closure's argument.
+/// The gradient is a tree like `x`. Tensors that are frozen or not floats get zeros. What `f`
+/// captures counts as constant here, though an outer `grad` reaches it.
 ///
 /// ```
 /// # use gradix::prelude::*;

@@ -60,18 +60,6 @@ fn a_gradient_is_a_tree_with_zeros_for_what_is_no_parameter() {
 }
 
 #[test]
-fn a_gradient_of_nothing_but_integers_is_a_panic() {
-    let (n, phrases) = (Tensor::new([1, 2]), ["but got i32[2] and no float", "cast"]);
-    let f = |n: &Tensor<i32>| n.square().mean(..);
-    assert_panics(&phrases, || grad(f, &n));
-    assert_panics(&phrases, || value_and_grad(f, &n));
-    assert_panics(&phrases, || value_and_grad_mut(|n| f(n), &mut n.clone()));
-    let tape = Tape::new();
-    let watched = tape.watch(&n);
-    assert_panics(&phrases, || tape.gradient(&f(&watched), &watched));
-}
-
-#[test]
 fn a_reused_value_adds_its_gradients_in_either_order() {
     let all = |x: &Real| {
         let first = grad(
