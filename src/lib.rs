@@ -70,12 +70,12 @@ pub use jit::{Exported, Results};
 pub use jit::{Shared, replicate};
 pub use metrics::{Metrics, metrics};
 pub use ops::replicas::{all_gather, cross_replica_sum, replica_id};
-pub use ops::{AnyOperand, Ellipsis, NewAxis, Subscript};
 pub use ops::{ConvOptions, OneHotOptions, PadMode, Padding, PoolOptions};
+pub use ops::{Ellipsis, NewAxis, Subscript};
 pub use ops::{RunningOptions, SearchOptions};
 pub use promote::{Bits, DType, Element, Float, Integer, Number, Promote};
 pub use random::Prng;
-pub use tensor::{AnyTensor, Tensor, Tree, args, keep};
+pub use tensor::{AnyTensor, Tensor, Tree, keep};
 pub use trace::{cluster, cluster_barrier, without_cluster};
 pub use vmap::vmap;
 pub use xla::{Device, MemoryStats};
@@ -83,6 +83,13 @@ pub use xla::{Device, MemoryStats};
 #[cfg(all(doctest, feature = "proptest"))]
 #[doc = include_str!("../docs/testing.md")]
 mod testing_guide {}
+
+/// What functions take as sizes, axes and operands. These traits are sealed: name them in bounds,
+/// but do not implement them.
+pub mod args {
+    pub use crate::ops::AnyOperand;
+    pub use crate::tensor::args::*;
+}
 
 /// What nearly every program uses.
 pub mod prelude {

@@ -77,7 +77,27 @@ pub fn read(path: &Path) -> Result<Contents> {
     if !is_text && !start.starts_with(BYTECODE) {
         return Err(bad_file("it is neither an exported program nor StableHLO text or bytecode"));
     }
-    Ok(Contents { manifest: None, code: read_all(&mut file)?, weights: Vec::new() })
+    let code = read_all(&mut file)?;
+    if let Some(op) = COLLECTIVES.into_iter().find(|op| mentions(&code, op)) {
+        return Err(bad_file(format!("its `{op}` is for several devices; export it for one")));
+    }
+    Ok(Contents { manifest: None, code, weights: Vec::new() })
+}
+
+/// The ops that join replicas. XLA would compile them away, and give one replica's part as the whole.
+const COLLECTIVES: [&str; 6] = [
+    "all_gather",
+    "all_reduce",
+    "all_to_all",
+    "collective_broadcast",
+    "collective_permute",
+    "reduce_scatter",
+];
+
+/// Whether `code` has `op`, by its name in text or its versioned name in bytecode.
+fn mentions(code: &[u8], op: &str) -> bool {
+    let names = [format!("\"stablehlo.{op}\""), format!("\0{op}_v")];
+    names.iter().any(|name| memchr::memmem::find(code, name.as_bytes()).is_some())
 }
 
 struct Archive {

@@ -1,5 +1,4 @@
-//! What functions take as sizes, axes and operands. These traits are sealed: name them in bounds,
-//! but do not implement them.
+//! The sealed traits for sizes, axes and operands. All that is `pub` here is in `gradix::args`.
 
 mod operand;
 

@@ -53,7 +53,13 @@ fn programs_that_tensors_cannot_serve_are_refused() {
         %y:2 = \"stablehlo.infeed\"(%t) : (!stablehlo.token) -> (tensor<f32>, !stablehlo.token)
         return %y#0 : tensor<f32>
     }";
+    let gathered = "func.func @main(%x: tensor<1xf32>) -> tensor<2xf32> {
+        %y = \"stablehlo.all_gather\"(%x) {all_gather_dim = 0 : i64,
+            replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>} : (tensor<1xf32>) -> tensor<2xf32>
+        return %y : tensor<2xf32>
+    }";
     for (text, phrase) in [
+        (gathered.into(), "its `all_gather` is for several devices"),
         (fed.into(), "has an `infeed`"),
         (identity("tensor<2xcomplex<f32>>", ""), "input 1 of the program is c64[2]"),
         (identity("tensor<2x3xf32>", "{mhlo.layout_mode = \"{0,1}\"}"), "not row-major"),
