@@ -3,6 +3,7 @@
 //!
 //! It is a crate so that faer's generic code is compiled once. No entry point is generic.
 
+mod bisection;
 mod qr;
 mod routine;
 mod solve;

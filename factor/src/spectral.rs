@@ -1,17 +1,19 @@
 //! Eigenvalues, singular values, and least squares.
 
 use faer::diag::DiagMut;
+use faer::dyn_stack::StackReq;
 use faer::linalg::evd::{ComputeEigenvectors, self_adjoint_evd, self_adjoint_evd_scratch};
 use faer::linalg::matmul::matmul;
 use faer::linalg::svd::{self, ComputeSvdVectors};
 use faer::linalg::triangular_inverse::invert_upper_triangular;
 use faer::linalg::triangular_solve as substitute;
+use faer::perm::swap_cols_idx;
 use faer::reborrow::{Reborrow, ReborrowMut};
 use faer::{Accum, ColMut, ColRef, MatMut, MatRef, Par};
 
 use crate::qr::{self, Qr};
 use crate::workspace::{Needs, Scratch};
-use crate::{Factors, Failed, LEADING_SHARE, Outcome, Real};
+use crate::{Factors, Failed, LEADING_SHARE, Outcome, Real, bisection, is_finite};
 
 /// Divides `a` by a power of two near its largest element, so that no square leaves the range.
 fn normalize<T: Real>(a: MatMut<T>) -> T {
@@ -22,10 +24,28 @@ fn normalize<T: Real>(a: MatMut<T>) -> T {
     scale
 }
 
+/// Makes an attempt on the normalized square `a`, and another if that does not succeed.
+///
+/// What faer has left of a matrix of low rank can dwindle until its reciprocal overflows. Moving
+/// the diagonal by a rounding error gives it a floor.
+pub fn persist<T: Real>(mut a: MatMut<T>, mut attempt: impl FnMut(MatRef<T>) -> bool) -> Outcome {
+    if attempt(a.rb()) {
+        return Ok(());
+    }
+    let n = a.nrows();
+    (0..n).for_each(|i| a[(i, i)] += T::epsilon() * T::of(1.0 + i as f64 / n as f64));
+    attempt(a.rb()).then_some(()).ok_or(Failed)
+}
+
 fn leads_negative<T: Real>(vector: ColRef<T>) -> bool {
     let largest = vector.iter().fold(T::of(0.0), |largest, &x| largest.max(x.abs()));
     let leading = vector.iter().find(|&&x| x.abs() >= largest * T::of(LEADING_SHARE));
     leading.is_some_and(|&x| x < T::of(0.0))
+}
+
+fn are_finite<T: Real>(vectors: MatRef<T>) -> bool {
+    let vectors = vectors.try_as_col_major().expect("scratch is column-major");
+    (0..vectors.ncols()).all(|j| is_finite(vectors.col(j).as_slice()))
 }
 
 fn negate<T: Real>(vector: ColMut<T>) {
@@ -47,10 +67,13 @@ pub fn eigh<T: Real>(
     let (mut lower, mut vectors) = (scratch.matrix(n, n), scratch.matrix(n, n));
     lower.fill(T::of(0.0));
     lower.copy_from_triangular_lower(a);
-    let (scale, values) = (normalize(lower.rb_mut()), DiagMut::from_slice_mut(w));
-    let tuning = Default::default();
-    self_adjoint_evd(lower.rb(), values, Some(vectors.rb_mut()), Par::Seq, scratch.stack, tuning)
-        .or(Err(Failed))?;
+    let scale = normalize(lower.rb_mut());
+    persist(lower, |a| {
+        let (values, tuning) = (DiagMut::from_slice_mut(w), Default::default());
+        self_adjoint_evd(a, values, Some(vectors.rb_mut()), Par::Seq, scratch.stack, tuning).is_ok()
+            && is_finite(w)
+            && are_finite(vectors.rb())
+    })?;
     w.iter_mut().for_each(|w| *w *= scale);
     vectors.rb_mut().col_iter_mut().filter(|vector| leads_negative(vector.rb())).for_each(negate);
     v.copy_from(vectors);
@@ -58,6 +81,9 @@ pub fn eigh<T: Real>(
 }
 
 fn square_svd_needs<T: Real>(n: usize, has_vectors: bool) -> Needs {
+    if !has_vectors && bisection::suits::<T>(n) {
+        return joined((vec![[n, n]], StackReq::EMPTY), bisection::needs::<T>(n));
+    }
     let vectors = if has_vectors { ComputeSvdVectors::Full } else { ComputeSvdVectors::No };
     let stack = svd::svd_scratch::<T>(n, n, vectors, vectors, Par::Seq, Default::default());
     (vec![[n, n]; 3], stack)
@@ -76,9 +102,21 @@ fn square_svd<'a, T: Real>(
 ) -> Result<[MatMut<'a, T>; 2], Failed> {
     let scale = normalize(a.rb_mut());
     let mut vectors = [(); 2].map(|()| scratch.matrix(a.nrows(), a.nrows()));
-    let [u, v] = vectors.each_mut().map(|x| has_vectors.then(|| x.rb_mut()));
-    let values = DiagMut::from_slice_mut(s);
-    svd::svd(a.rb(), values, u, v, Par::Seq, scratch.stack, Default::default()).or(Err(Failed))?;
+    persist(a, |a| {
+        let [u, v] = vectors.each_mut().map(|x| has_vectors.then(|| x.rb_mut()));
+        let values = DiagMut::from_slice_mut(s);
+        svd::svd(a, values, u, v, Par::Seq, scratch.stack, Default::default()).is_ok()
+            && is_finite(s)
+            && (!has_vectors || vectors.iter().all(|x| are_finite(x.rb())))
+    })?;
+    // When faer divides and conquers, values near underflow can put the others out of order.
+    for i in 0..s.len() {
+        let largest = (i..s.len()).fold(i, |best, j| if s[j] > s[best] { j } else { best });
+        if largest != i {
+            s.swap(i, largest);
+            vectors.iter_mut().for_each(|x| swap_cols_idx(x.rb_mut(), i, largest));
+        }
+    }
     s.iter_mut().for_each(|s| *s *= scale);
     Ok(vectors)
 }
@@ -105,6 +143,12 @@ pub fn svd<T: Real>(
     match &tall {
         Some(factors) => factors.write_r(square.rb_mut()),
         None => square.copy_from(a),
+    }
+    if vectors.is_none() && bisection::suits::<T>(n) {
+        let scale = normalize(square.rb_mut());
+        bisection::singular_values(square, s, &mut scratch)?;
+        s.iter_mut().for_each(|s| *s *= scale);
+        return Ok(());
     }
     let [mut left, mut right] = square_svd(square, s, vectors.is_some(), &mut scratch)?;
     let Some((mut u, mut v)) = vectors else { return Ok(()) };

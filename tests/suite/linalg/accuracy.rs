@@ -202,6 +202,40 @@ fn large_matrices_are_accurate() {
     check_eigh::<f32>(a);
 }
 
+/// From 32 rows on, those of `f32` are found by bisection.
+#[test]
+fn singular_values_alone_are_accurate_and_keep_small_ones() {
+    on_the_host(|rng| {
+        let a = hard::<f32>([33, 40], rng).cast::<f32>();
+        let (values, exact) = (linalg::svdvals(&a).cast::<f64>(), a.cast::<f64>());
+        assert_eq!(values, values.sort(1).flip(1));
+        let expected = linalg::svdvals(&exact).expand_dims(1);
+        Judge::new::<f32>("eager", &exact).rebuilds("svdvals", values.expand_dims(1), &expected);
+        let graded = Tensor::<f32>::linspace(0.0, -70.0, 32).exp().with_slice(s![31], 0.0);
+        assert_eq!(linalg::svdvals(&-graded.flip(0).diag()), graded);
+    });
+}
+
+fn from_fn(n: usize, f: impl Fn(usize, usize) -> f64) -> Exact {
+    Tensor::from_vec(Vec::from_iter((0..n * n).map(|place| f(place / n, place % n))), [n, n])
+}
+
+#[test]
+fn a_large_matrix_of_low_rank_has_its_singular_values_in_order() {
+    let a = from_fn(129, |i, j| f64::from(i % 2 == j % 2)).cast::<f32>();
+    let s = linalg::svd(&a).1;
+    assert_eq!(s, s.sort(0).flip(0));
+    let x = linalg::lstsq(&a, &a.sum(1));
+    approx::assert_abs_diff_eq!(x, Tensor::ones([129]), epsilon = 1e-4);
+}
+
+#[test]
+fn eigh_survives_elements_that_dwindle_to_nothing() {
+    let a = from_fn(130, |i, j| 0.5f64.powi((i + j) as i32) * (i * j % 7 + 1) as f64);
+    let (w, v) = with_eager(Eager::Host, || linalg::eigh(&a.cast::<f32>()));
+    approx::assert_abs_diff_eq!((&v * w).matmul(v.t()), a.cast::<f32>(), epsilon = 1e-5);
+}
+
 #[test]
 fn qr_keeps_the_small_difference_between_two_long_columns() {
     let a = 1.0 + Prng::new(0).normal::<f32>([20_000, 2]) * 0.01;
