@@ -7,12 +7,14 @@ use crate::ir::linalg::{Factors, Routine, System};
 use crate::promote::DType;
 use crate::trace::{Record, Value};
 
-/// Values count as repeated within this many epsilons of each other, relative to their size.
-const TIE: f64 = 16.0;
+/// A relative difference that is put down to rounding.
+fn rounding(x: &Value) -> f64 {
+    16.0 * if x.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON }
+}
 
 pub fn forward(routine: Routine, record: &Record, tangents: Deltas) -> Traced<Deltas> {
     let (a, y) = (&record.operands[0], &record.results[..]);
-    check_reduced(routine, a)?;
+    check_reduced(routine)?;
     let da = || tangents[0].as_ref().expect("the one operand has a tangent");
     let tangents = match routine {
         Routine::Solve(system) => vec![solve(system, record, &tangents)],
@@ -45,7 +47,7 @@ pub fn forward(routine: Routine, record: &Record, tangents: Deltas) -> Traced<De
 
 pub fn reverse(routine: Routine, record: &Record, wanted: &[bool], dy: Deltas) -> Traced<Deltas> {
     let (a, y) = (&record.operands[0], &record.results[..]);
-    check_reduced(routine, a)?;
+    check_reduced(routine)?;
     let only = || dy[0].as_ref().expect("the one result has a gradient");
     let term = |place: usize, f: &dyn Fn(&Value) -> Value| dy[place].as_ref().map(f);
     Ok(vec![match routine {
@@ -79,10 +81,9 @@ pub fn reverse(routine: Routine, record: &Record, wanted: &[bool], dy: Deltas) -
     }])
 }
 
-/// The extra columns of a full factor are any basis of their space, so they have no derivative.
-fn check_reduced(routine: Routine, a: &Value) -> Traced<()> {
-    let (_, [m, n]) = a.matrices();
-    if m == n || !matches!(routine, Routine::Qr { full: true } | Routine::Svd(Factors::Full)) {
+/// `linalg` asks for full factors only where the user's matrix is not square.
+fn check_reduced(routine: Routine) -> Traced<()> {
+    if !matches!(routine, Routine::Qr { full: true } | Routine::Svd(Factors::Full)) {
         return Ok(());
     }
     let name = if routine == Routine::Svd(Factors::Full) { "svd" } else { "qr" };
@@ -126,9 +127,8 @@ fn inverse_off_diagonal(x: &Value) -> Value {
 
 /// `1 / (w[j] - w[i])` off the diagonal, or NaN where the two are one repeated value.
 fn inverse_gaps(w: &Value) -> Value {
-    let epsilon = if w.dtype() == DType::F32 { f32::EPSILON.into() } else { f64::EPSILON };
     let gaps = w.row() - w.column();
-    let is_tie = gaps.abs().less_equal(w.row().abs() * (TIE * epsilon));
+    let is_tie = gaps.abs().less_equal(w.row().abs() * rounding(w));
     inverse_off_diagonal(&is_tie.select(f64::NAN, gaps))
 }
 
@@ -196,11 +196,20 @@ fn pull_solve(system: System, record: &Record, wanted: &[bool], dx: &Value) -> D
 /// and going, so that its NaN reaches no derivative in either mode.
 fn cofactors(a: &Value, det: &Value) -> Traced<Value> {
     let (det, eye) = (det.column().column(), Value::eye(a.matrices().1[0], a.dtype()));
-    let is_singular = det.equal(0.0);
+    let is_singular = is_singular(&a.stop_gradient(), &det.stop_gradient());
     let regular = is_singular.select(eye, a).inverse().t() * det;
     let any = is_singular.reduce(Reduce::Max, &Vec::from_iter(0..a.rank()));
     let mixed = || is_singular.select(singular_cofactors(&is_singular.select(a, 0.0)), &regular);
     Ok(cond(&any, || Ok(vec![mixed()]), || Ok(vec![regular.clone()]))?.remove(0))
+}
+
+/// Whether the determinant is below the normal range, or could be zero but for the rounding of
+/// `a`. There, its product with the inverse would have derivatives with no right digit.
+fn is_singular(a: &Value, det: &Value) -> Value {
+    let least = if a.dtype() == DType::F32 { f32::MIN_POSITIVE.into() } else { f64::MIN_POSITIVE };
+    let sensitivity = inner_product(&a.abs(), &a.inverse().t().abs()).column().column();
+    let is_certain = sensitivity.less(1.0 / rounding(a)); // Not if it is NaN.
+    is_certain.select(det.abs(), 0.0).less(least)
 }
 
 /// `±u diag(p) vᵀ`, where `p[i]` is the product of the singular values other than `s[i]`.

@@ -78,8 +78,9 @@ pub fn qr<T: Float>(a: &Tensor<T>) -> (Tensor<T>, Tensor<T>) {
     qr_with(a, QrOptions::new())
 }
 
-/// [`qr`] with options. Differentiating the full factors of a tall matrix panics, since the extra
-/// columns of `q` are any basis of their space. Those of a wide matrix are the reduced ones.
+/// [`qr`] with options. Differentiating the full factors of a matrix that is not square panics. If
+/// it is tall, the extra columns of `q` are any basis of their space. If it is wide, [`qr`] gives
+/// the same factors with their derivative.
 ///
 /// ```
 /// # use gradix::{linalg::{self, QrOptions}, prelude::*};
@@ -95,13 +96,14 @@ pub fn qr_with<T: Float>(a: &Tensor<T>, options: QrOptions) -> (Tensor<T>, Tenso
 #[track_caller]
 fn any_qr(a: &Value, full: bool) -> [Value; 2] {
     let ([m, n], last) = (matrix("qr", a), a.rank() - 1);
+    let routine = Routine::Qr { full: full && m != n };
     if m >= n {
-        return a.factor(Routine::Qr { full });
+        return a.factor(routine);
     }
     let (left, right) =
         (a.slice_axis(last, Span::new(0, m)), a.slice_axis(last, Span::new(m, n - m)));
     let taint = (right.stop_gradient() * 0.0).sum(&[last - 1, last]); // NaN unless all is finite.
-    let [q, r] = (left + taint.column().column()).factor(Routine::Qr { full });
+    let [q, r] = (left + taint.column().column()).factor(routine);
     let rest = q.t().times(&right);
     [q, Value::concat(&[&r, &rest], last)]
 }
@@ -113,7 +115,8 @@ fn any_qr(a: &Value, full: bool) -> [Value; 2] {
 /// of each vector is positive: the first, of those that are within 1% of it.
 ///
 /// Where an eigenvalue repeats, the derivative of the vectors is NaN. That of the values is finite,
-/// and right at first order for any symmetric function of them.
+/// and right at first order for any symmetric function of them. Rounding can part the copies of a
+/// value that is far below the largest, such as zero, and their vectors' derivative is then huge.
 ///
 /// ```
 /// # use gradix::{linalg, prelude::*};
@@ -134,7 +137,7 @@ pub fn eigh<T: Float>(a: &Tensor<T>) -> (Tensor<T>, Tensor<T>) {
 ///
 /// Where a singular value repeats, the derivative of the vectors is NaN, and it is not finite where
 /// one is zero and `a` is not square. That of the values is finite, and right at first order for
-/// any smooth symmetric function of them.
+/// any smooth symmetric function of them. As in [`eigh`], rounding can hide a repeat.
 ///
 /// ```
 /// # use gradix::{linalg, prelude::*};
@@ -168,7 +171,8 @@ fn any_svd(a: &Value, full: bool) -> [Value; 3] {
         let [v, s, uh] = any_svd(&a.t(), full);
         return [uh.t(), s, v.t()];
     }
-    let [s, u, vh] = a.factor(Routine::Svd(if full { Factors::Full } else { Factors::Reduced }));
+    let factors = if full && m != n { Factors::Full } else { Factors::Reduced };
+    let [s, u, vh] = a.factor(Routine::Svd(factors));
     [u, s, vh]
 }
 

@@ -146,9 +146,9 @@ pub fn inv<T: Float>(a: &Tensor<T>) -> Tensor<T> {
 /// The determinant of a square matrix: `[.., n, n]` gives `[..]`. It soon overflows as `n` grows,
 /// and [`slogdet`] does not.
 ///
-/// The gradient is right at a singular matrix too. There it takes an [`svd`](super::svd), so second
-/// derivatives are NaN if singular values repeat. Near one, second derivatives lose digits as the
-/// inverse does.
+/// The gradient is right at a singular matrix too, and at one that is singular up to rounding.
+/// There it takes an [`svd`](super::svd), so second derivatives are NaN if singular values repeat.
+/// Near one, second derivatives lose digits as the inverse does.
 ///
 /// ```
 /// # use gradix::{linalg, prelude::*};

@@ -4,6 +4,7 @@ use approx::assert_abs_diff_eq;
 use gradix::linalg::{self, QrOptions, SvdOptions};
 use gradix::{CheckOptions, check_gradients_with, prelude::*};
 
+use super::{everything, on_each_tier};
 use crate::support::assert_panics;
 
 type Matrix = Tensor<f64>;
@@ -25,6 +26,53 @@ fn det_has_the_cofactors_for_its_gradient_at_every_rank() {
     }
     check_gradients_with(linalg::det, &a, CheckOptions::new()).unwrap();
     check_gradients_with(linalg::det, &Matrix::new([rank_two, eye]), second_order()).unwrap();
+}
+
+#[test]
+fn det_has_derivatives_where_only_rounding_keeps_it_from_zero() {
+    let a = Matrix::new([[0.1, 0.2, 0.3], [0.4, 0.5, 0.6], [0.7, 0.8, 0.9]]);
+    assert_ne!(linalg::det(&a).item(), 0.0);
+    check_gradients_with(linalg::det, &a, second_order()).unwrap();
+    let cofactors = Matrix::new([1.0, -2.0, 1.0]).outer(Matrix::new([-0.03, 0.06, -0.03]));
+    for (_, slope) in on_each_tier(&vec![a], |a| vec![grad(linalg::det, &a[0])]) {
+        assert_abs_diff_eq!(slope[0], cofactors, epsilon = 1e-14);
+    }
+}
+
+#[test]
+fn det_has_a_gradient_where_it_or_the_inverse_leaves_the_range() {
+    let a = Tensor::<f32>::new([[[1e-22, 0.0], [0.0, 2e-22]], [[1e-15, 1e10], [0.0, 1e-15]]]);
+    let cofactors =
+        Tensor::<f32>::new([[[2e-22, 0.0], [0.0, 1e-22]], [[1e-15, 0.0], [-1e10, 1e-15]]]);
+    let error = (grad(|a| linalg::det(a).sum(..), &a) - cofactors) / a.max(keep([1, 2]));
+    assert!(error.abs().max(..).item() < 1e-6, "{error}");
+}
+
+#[test]
+fn vectors_that_are_returned_but_not_used_spoil_no_gradient() {
+    let all = |a: &Matrix| (linalg::eigh(a), linalg::svd(a));
+    let (compiled, a) = (jit(all), Matrix::eye(2).expand_dims(0));
+    let ways: [&dyn Fn(&Matrix) -> _; 3] =
+        [&|a| compiled.call(a), &|a| vmap(all, a), &|a| checkpoint(all, a)];
+    for way in ways {
+        let values = |a: &Matrix| {
+            let ((w, _), (_, s, _)) = way(a);
+            (w + s).sum(..)
+        };
+        assert_abs_diff_eq!(grad(values, &a), &a * 2.0, epsilon = 1e-14);
+    }
+}
+
+#[test]
+fn empty_matrices_and_batches_have_derivatives() {
+    let total = |x: &Vec<Matrix>| everything(x).iter().map(|y| y.sum(..)).reduce(|a, b| a + b);
+    let total = |x: &Vec<Matrix>| total(x).unwrap();
+    for [count, n] in [[0, 2], [2, 0]] {
+        let x = vec![Matrix::zeros([count, n, n]), Matrix::zeros([n, 1])];
+        assert_eq!(grad(total, &x), x);
+        assert_eq!(jit(|x: &Vec<Matrix>| grad(total, x)).call(&x), x);
+        assert_eq!(jvp(total, &x, &x).1.item(), 0.0);
+    }
 }
 
 #[test]
@@ -64,6 +112,8 @@ fn full_factors_have_derivatives_only_if_the_matrix_is_square() {
     let u = |a: &Matrix| linalg::svd_with(a, SvdOptions::new().full(true)).0.sum(..);
     let tall = Prng::new(0).normal::<f64>([3, 2]);
     assert_panics(&["full factors of `qr`", "reduced"], || grad(q, &tall));
+    assert_panics(&["full factors of `qr`", "reduced"], || grad(q, &tall.t()));
+    assert_panics(&["full factors of `qr`"], || jvp(q, &tall.t(), &tall.t()));
     assert_panics(&["full factors of `svd`", "reduced"], || jvp(u, &tall, &tall));
     assert_panics(&["full factors of `svd`"], || grad(u, &tall.t()));
     check_gradients_with(|a| q(a) + u(a), &tall.slice(s![..2]), second_order()).unwrap();

@@ -5,7 +5,7 @@ mod derivatives;
 
 use gradix::linalg::{self, LstsqOptions, QrOptions, SvdOptions, Triangle};
 use gradix::settings::{Eager, with_eager};
-use gradix::{Exported, prelude::*};
+use gradix::{Device, Exported, prelude::*, replicate};
 
 use crate::support::assert_panics;
 
@@ -115,6 +115,43 @@ fn a_large_matrix_with_no_answer_gives_nan_too() {
     let results = everything(&vec![a, Tensor::ones([40])]);
     assert!(results[..4].iter().all(|result| result.is_nan().all(..).item()));
     assert_eq!([4, 5, 6].map(|place| results[place].item()), [0.0, 0.0, f64::NEG_INFINITY]);
+}
+
+#[test]
+fn the_tiers_agree_on_signs() {
+    let factors = |x: &Tensors<f64>| {
+        let of = |a| {
+            let ((q, r), (u, s, vh)) = (linalg::qr(a), linalg::svd(a));
+            [q, r, u, s, vh]
+        };
+        x.iter().flat_map(of).chain([linalg::eigh(&x[0]).1]).collect()
+    };
+    let mut rng = Prng::new(0);
+    let wide = rng.normal::<f64>([6, 3, 5]).with_slice(s![0, 0, 4], f64::INFINITY);
+    let [(_, eager), others @ ..] = on_each_tier(&vec![rng.normal([6, 1, 1]), wide], factors);
+    assert!(eager[5..10].iter().all(|result| result.slice(s![0]).is_nan().all(..).item()));
+    for (result, eager) in others.iter().flat_map(|(_, results)| results.iter().zip(&eager)) {
+        assert_eq!(result.is_nan(), eager.is_nan());
+        approx::assert_abs_diff_eq!(result.slice(s![1..]), eager.slice(s![1..]), epsilon = 1e-12);
+    }
+}
+
+#[test]
+fn other_devices_and_replicas_give_the_same() {
+    let f = |a: &Tensor<f64>| {
+        let slope = grad(|a| (linalg::det(a) + linalg::svdvals(a).sum(-1)).sum(..), a);
+        vec![slope, linalg::eigh(a).1, linalg::lstsq(a, a), linalg::qr(a).1]
+    };
+    let a = Tensor::<f64>::new([[[3.0, 1.0], [1.0, 2.0]], [[1.0, 2.0], [2.0, 4.0]]]);
+    let devices = Device::list("cpu").unwrap();
+    let (moved, expected) = (a.to(&devices[1]), f(&a));
+    let ways = [f(&moved), jit(f).call(&moved), replicate(&devices[..2], f).call(&a)];
+    for (results, device) in ways.iter().zip([1, 1, 0]) {
+        for (result, expected) in results.iter().zip(&expected) {
+            assert_eq!(result.device(), devices[device]);
+            approx::assert_abs_diff_eq!(result.to(&devices[0]), expected, epsilon = 1e-13);
+        }
+    }
 }
 
 #[test]
