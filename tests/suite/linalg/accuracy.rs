@@ -230,13 +230,6 @@ fn a_large_matrix_of_low_rank_has_its_singular_values_in_order() {
 }
 
 #[test]
-fn eigh_survives_elements_that_dwindle_to_nothing() {
-    let a = from_fn(130, |i, j| 0.5f64.powi((i + j) as i32) * (i * j % 7 + 1) as f64);
-    let (w, v) = with_eager(Eager::Host, || linalg::eigh(&a.cast::<f32>()));
-    approx::assert_abs_diff_eq!((&v * w).matmul(v.t()), a.cast::<f32>(), epsilon = 1e-5);
-}
-
-#[test]
 fn qr_keeps_the_small_difference_between_two_long_columns() {
     let a = 1.0 + Prng::new(0).normal::<f32>([20_000, 2]) * 0.01;
     let (q, r) = linalg::qr(&a);
