@@ -13,8 +13,11 @@ use gradix::{metrics, settings};
 
 const THREADS: usize = 8;
 
-/// The run goes on until it has compiled this many, which is twice what the cache holds.
+/// The run goes on until it has compiled this many, which fill the cache several times.
 const PROGRAMS: u64 = 8000;
+
+/// A quarter of the default, which these small programs would take the whole run to fill.
+const CACHE_MIB: usize = 256;
 
 const SAMPLE_EVERY: Duration = Duration::from_secs(10);
 const STALLED_AFTER: Duration = Duration::from_secs(120);
@@ -131,6 +134,7 @@ fn watch(actions: &[AtomicUsize], minutes: u64) -> Vec<[usize; 2]> {
 fn main() {
     let minutes = std::env::args().nth(1).map_or(10, |text| text.parse().expect("minutes"));
     settings::set_disk_cache(false);
+    settings::set_cache_mib(CACHE_MIB);
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
         if !panic.payload_as_str().is_some_and(|text| text.contains(MISUSE)) {
